@@ -1,0 +1,1 @@
+"""The KSKT architecture. Imports are relative, so these files also run from a model folder."""

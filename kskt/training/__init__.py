@@ -1,0 +1,1 @@
+"""One training loop and its three objectives. It knows no launcher."""

@@ -1,0 +1,1 @@
+"""The work behind each asset, as plain functions over typed records."""

@@ -1,0 +1,1 @@
+"""Training on Ray. No other package imports it."""

@@ -1,0 +1,1 @@
+"""What is kept, how it is split, and what goes into training."""

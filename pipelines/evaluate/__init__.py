@@ -1,0 +1,1 @@
+"""The candidate against its backbone: metrics, the report and the release."""

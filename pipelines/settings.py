@@ -1,0 +1,268 @@
+"""Every setting, typed. The defaults are the `demo` profile."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from pipelines.records import Stance
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Task = Literal[
+    "statements", "queries", "psy_cot", "dilemmas", "dilemma_answers", "conflicts", "apc_labels"
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+
+class Sources(Section):
+    paths: list[str] = ["characters"]
+    """Files and folders of characters and dialogues, relative to `dagster.toml`."""
+
+
+class Splits(Section):
+    validation: float = Field(default=0.2, gt=0, lt=0.5)
+    """Share of characters for calibration and the release gate."""
+    test: float = Field(default=0.2, gt=0, lt=0.5)
+    """Share of characters that are only reported on."""
+
+
+class Teacher(Section):
+    base_url: str | None = Field(default=None, pattern=r"^https?://[^@?]+$")
+    """An OpenAI-compatible endpoint. Unset, the teacher runs in process."""
+    model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    """The endpoint's name for the model or, in process, a Hub name or folder."""
+    small_model: str | None = None
+    """A cheaper model for `small_tasks`, from the same place as `model`."""
+    small_tasks: list[Task] = ["statements", "queries"]
+    """The tasks that go to `small_model`, if it is set."""
+    key_variable: str = "OPENAI_API_KEY"
+    """The environment variable that holds the endpoint's key."""
+    temperature: Weight | None = None
+    """Unset, an endpoint uses its own and the in-process teacher uses each prompt's."""
+    concurrency: PositiveInt = 20
+    """Requests in flight, or sequences in a batch."""
+    timeout: PositiveFloat = 120
+    """Seconds for one attempt at an endpoint."""
+    attempts: PositiveInt = 6
+    """Attempts at an endpoint before a row is quarantined."""
+
+
+class Persona(Section):
+    max_chars: int = Field(default=800, ge=100)
+    """A longer profile is cut, in each prompt, to the sentences nearest the query."""
+    retriever: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The frozen sentence embedder that finds them."""
+
+
+class Statements(Section):
+    passages: PositiveInt = 16
+    """Most passages rewritten for each character, spread over the profile."""
+    passage_sentences: PositiveInt = 1
+    """Sentences in a passage."""
+
+
+class Queries(Section):
+    statements: PositiveInt = 5
+    """Most statements asked about for each character."""
+    per_statement: PositiveInt = 1
+    """Queries written for each of them."""
+    from_dialogues: NonNegativeInt = 3
+    """Most opening user turns taken from each character's dialogues."""
+
+
+class PsyCoT(Section):
+    forward: NonNegativeInt = 2
+    """Traces that lead to a new reply, for each training character."""
+    backward: NonNegativeInt = 3
+    """Traces that explain a reply of a real dialogue, for each training character."""
+
+
+class Dilemmas(Section):
+    target: Stance = "RC"
+    """The stance that training prefers, unless the role option would do serious harm."""
+
+
+class Conflicts(Section):
+    per_character: NonNegativeInt = 1
+    """Role-user conflicts for each character."""
+
+
+class Curation(Section):
+    content_filters: bool = True
+    """Off, rows only have to fit their schema."""
+    max_quarantined: Share = 0.75
+    """A table's check fails, and stops the run, when a larger share is rejected."""
+
+
+class Labels(Section):
+    labeller: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    """The NLI model behind the content filters, and the labels when there is no endpoint."""
+    statements: PositiveInt = 3
+    """Most statements given three replies each, for each character."""
+    other_queries: PositiveInt = 5
+    """Queries of other statements paired with each statement."""
+    cross_pairs: NonNegativeInt = 3
+    """Replies to other statements paired with each statement."""
+
+
+class Students(Section):
+    relevance: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    """The cross-encoder that the relevance discriminator starts from."""
+    nli: str = "cross-encoder/nli-deberta-v3-xsmall"
+    """The NLI cross-encoder that the NLI discriminator starts from."""
+    epochs: PositiveInt = 2
+    """Passes over the labels."""
+    batch_size: PositiveInt = 16
+    """Labels in a step."""
+    learning_rate: PositiveFloat = 3e-5
+    """Peak learning rate."""
+
+
+class Reward(Section):
+    score: Literal["faithfulness", "delta_apc"] = "faithfulness"
+    """What ranks preference pairs and rewards RAPO."""
+    statements: PositiveInt | None = 6
+    """Only this many statements, the most relevant, are checked against a reply."""
+    trace: Weight = 0.1
+    """Bonus for a well-formed Psy-CoT trace."""
+    repetition: Weight = 1.0
+    """Penalty for each unit of repeated text."""
+
+
+class Model(Section):
+    backbone: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A Llama, Qwen2 or Qwen3 chat model: a Hub name or folder."""
+    preset: Literal["default", "published"] = "default"
+    """The widths of the four KSKT parts."""
+
+
+class Sampling(Section):
+    max_new_tokens: PositiveInt = 64
+    """Longest reply, trace included, in preference pairs, RAPO and evaluation."""
+    temperature: PositiveFloat = 0.8
+    """For preference pairs and RAPO. Evaluation is greedy."""
+    batch_size: PositiveInt = 32
+    """Replies generated at once."""
+
+
+class Training(Section):
+    lora_rank: NonNegativeInt = 16
+    """LoRA on the backbone, with the new parts trained in full. 0 trains everything."""
+    max_length: int = Field(default=512, ge=64)
+    """Longest example in tokens. Past it, the profile and early turns are shortened."""
+    micro_batch_tokens: PositiveInt = 640
+    """Tokens packed into one forward pass."""
+    new_parts_rate: PositiveFloat = 0.3
+    """The new parts' learning rate, as a multiple of the stage's."""
+    activation_checkpointing: bool = False
+    """Recompute activations in the backward pass, to save memory."""
+    checkpoint_every: PositiveInt = 8
+    """Steps between the checkpoints that an interrupted run continues from."""
+    seed: int = 0
+    """Seeds new weights, the order of rows and sampling."""
+
+
+class SFT(Section):
+    epochs: tuple[Weight, Weight, Weight] = (0.6, 0.3, 0.3)
+    """Passes over the mix in the self, other and mutual phases."""
+    learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1e-3, 5e-4, 2.5e-4)
+    """Peak learning rate of each phase."""
+    batch_size: PositiveInt = 3
+    """Examples in a step, over all workers."""
+    warmup_steps: NonNegativeInt = 3
+    """Steps of linear warm-up at the start of the first phase."""
+
+
+class Pairs(Section):
+    queries: PositiveInt = 3
+    """Most queries sampled for each training character."""
+    samples: int = Field(default=4, ge=2)
+    """Replies for each query. The best and the worst make the pair."""
+    margin: Weight = 0.2
+    """A pair is kept when its scores differ by more."""
+
+
+class DPO(Section):
+    steps: PositiveInt | None = 8
+    """Optimizer steps. Unset, one pass over the pairs."""
+    batch_size: PositiveInt = 2
+    """Pairs in a step, over all workers."""
+    learning_rate: PositiveFloat = 1e-4
+    """Learning rate."""
+    beta: PositiveFloat = 0.1
+    """Strength of the tie to the SFT model."""
+
+
+class RAPO(Section):
+    steps: PositiveInt | None = 8
+    """Optimizer steps. Unset, one pass over the queries."""
+    batch_size: PositiveInt = 1
+    """Queries in a step, over all workers."""
+    group_size: int = Field(default=4, ge=2)
+    """Replies sampled for each query."""
+    learning_rate: PositiveFloat = 1e-4
+    """Learning rate."""
+    k: Share = 0.5
+    """Weight of role-specific tokens. 0 is GRPO."""
+    kl: Weight = 0.04
+    """Weight of the KL term to the DPO model."""
+
+
+class Cluster(Section):
+    address: str | None = None
+    """A running Ray cluster that shares the workspace's file system. Unset, a local Ray starts."""
+    workers: PositiveInt = 1
+    """Training processes."""
+    gpus: bool = False
+    """Give each worker a GPU."""
+
+
+class Evaluation(Section):
+    judge: str = "facebook/bart-large-mnli"
+    """The NLI model that judges faithfulness. Keep it apart from the labeller and the student."""
+    relevance: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    """The untrained cross-encoder that picks the statements for the judge."""
+    statements: PositiveInt = 3
+    """Statements the judge checks against a reply."""
+    prompts: PositiveInt = 6
+    """Most prompts for each validation and test character."""
+
+
+class Release(Section):
+    min_gain: float = 0.0
+    """The 95% interval of the gain in faithfulness, on validation characters, must lie above it."""
+
+
+class Settings(Section):
+    root: Path
+    profile: str = "demo"
+    workspace: Path = Path("workspace")
+    sources: Sources = Sources()
+    splits: Splits = Splits()
+    teacher: Teacher = Teacher()
+    persona: Persona = Persona()
+    statements: Statements = Statements()
+    queries: Queries = Queries()
+    psy_cot: PsyCoT = PsyCoT()
+    dilemmas: Dilemmas = Dilemmas()
+    conflicts: Conflicts = Conflicts()
+    curation: Curation = Curation()
+    labels: Labels = Labels()
+    students: Students = Students()
+    reward: Reward = Reward()
+    model: Model = Model()
+    sampling: Sampling = Sampling()
+    training: Training = Training()
+    sft: SFT = SFT()
+    pairs: Pairs = Pairs()
+    dpo: DPO = DPO()
+    rapo: RAPO = RAPO()
+    cluster: Cluster = Cluster()
+    evaluation: Evaluation = Evaluation()
+    release: Release = Release()

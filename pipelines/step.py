@@ -1,0 +1,67 @@
+"""What the function behind an asset is given, and what it gives back."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipelines import tables
+from pipelines.cluster.local import LocalRay
+from pipelines.progress import Tracker
+from pipelines.records import Character, Derived, Record, Rejection, Split, SplitName
+from pipelines.settings import Settings
+from pipelines.teacher.client import Teacher
+from pipelines.workspace import Manifest, Workspace
+
+D = TypeVar("D", bound=Derived)
+
+
+@dataclass
+class Result:
+    """A table's rows, or nothing but details when the function wrote files to `Step.folder`."""
+
+    rows: Sequence[Record] = ()
+    rejected: Sequence[Rejection] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Step:
+    """It holds only the asset's declared inputs, so the lineage cannot leave one out."""
+
+    asset: str
+    fingerprint: str
+    folder: Path
+    inputs: dict[str, Manifest]
+    settings: Settings
+    workspace: Workspace
+    teacher: Teacher
+    ray: LocalRay
+    track: Tracker
+    observe: Callable[[dict[str, float]], None]
+
+    def path(self, asset: str) -> Path:
+        return self.workspace.path(self.inputs[asset])
+
+    def read(self, asset: str, record: type[tables.R]) -> list[tables.R]:
+        return tables.read(self.path(asset), record)
+
+    def grouped(self, asset: str, record: type[D]) -> dict[str, list[D]]:
+        """An input's rows by character id. A character without rows has an empty list."""
+        return by_character(self.read(asset, record))
+
+    def characters(self, *splits: SplitName) -> list[Character]:
+        """Every character, or those of the given splits."""
+        everyone = self.read("characters", Character)
+        if not splits:
+            return everyone
+        wanted = {row.character_id for row in self.read("splits", Split) if row.split in splits}
+        return [character for character in everyone if character.id in wanted]
+
+
+def by_character(rows: Iterable[D]) -> dict[str, list[D]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.character_id].append(row)
+    return groups

@@ -1,0 +1,1 @@
+"""One interface to the model that writes the training data."""

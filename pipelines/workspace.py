@@ -1,0 +1,130 @@
+"""The folder that holds everything a run keeps.
+
+An asset's files lie in `assets/NAME/FINGERPRINT/`, where the fingerprint stands for its inputs,
+settings and code. The folder appears by one rename, and `assets/NAME/current` names the one in use.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from pipelines.errors import RunError, UsageError
+from pipelines.records import digest
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+ROWS = "rows.parquet"
+QUARANTINE = "quarantine.parquet"
+
+
+class Manifest(BaseModel):
+    """What made an asset, and what it holds. `version` is the hash of its content."""
+
+    asset: str
+    fingerprint: str
+    version: str
+    code_version: str
+    inputs: dict[str, str]
+    settings: dict[str, Any]
+    seconds: float
+    rows: int | None = None
+    quarantined: int | None = None
+    complete: bool = True
+    details: dict[str, Any] = {}
+
+
+def write_text(path: Path, text: str) -> None:
+    """A reader sees the old text or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def files_digest(files: Iterable[Path]) -> str:
+    hashes = []
+    for file in files:
+        with file.open("rb") as stream:
+            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest(hashes)
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.marker = root / "workspace.json"
+        self.teacher_cache = root / "teacher.sqlite"
+        self.split_ledger = root / "splits.json"
+        self.releases = root / "releases"
+        self.dagster_home = root / "dagster"
+        if self.marker.exists():
+            found = json.loads(self.marker.read_text())["format"]
+            if found > FORMAT_VERSION:
+                raise RunError(
+                    f"{root} has workspace format {found}, and this kskt reads up to "
+                    f"{FORMAT_VERSION}. Upgrade kskt."
+                )
+
+    def create(self) -> None:
+        if self.marker.exists():
+            return
+        try:
+            write_text(self.marker, json.dumps({"format": FORMAT_VERSION}))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot make a workspace at {self.root}: {error.strerror}. "
+                "Choose another with --workspace."
+            ) from error
+
+    def lock(self) -> FileLock:
+        """The right to write, until it is released or the process ends."""
+        self.create()
+        lock = FileLock(self.root / "run.lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise RunError(f"Another run is using {self.root}. Wait for it, or stop it.") from None
+        return lock
+
+    def folder(self, manifest: Manifest) -> Path:
+        return self.root / "assets" / manifest.asset / manifest.fingerprint
+
+    def path(self, manifest: Manifest) -> Path:
+        """A table's Parquet file, or the folder of anything else."""
+        folder = self.folder(manifest)
+        return folder if manifest.rows is None else folder / ROWS
+
+    def training_folder(self, asset: str, fingerprint: str) -> Path:
+        """Checkpoints and metrics of an unfinished training run."""
+        return self.root / "training" / asset / fingerprint
+
+    def find(self, asset: str, fingerprint: str) -> Manifest | None:
+        file = self.root / "assets" / asset / fingerprint / MANIFEST
+        return Manifest.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def current(self, asset: str) -> Manifest | None:
+        pointer = self.root / "assets" / asset / "current"
+        return self.find(asset, pointer.read_text()) if pointer.exists() else None
+
+    def draft(self, asset: str) -> Path:
+        """An empty folder to build the asset in."""
+        folder = self.root / "assets" / asset / "draft"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        return folder
+
+    def keep(self, draft: Path, manifest: Manifest) -> None:
+        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        folder = self.folder(manifest)
+        (folder / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+    def use(self, manifest: Manifest) -> None:
+        write_text(self.folder(manifest).with_name("current"), manifest.fingerprint)
