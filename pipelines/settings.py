@@ -22,7 +22,15 @@ class Section(BaseModel):
 
 class Sources(Section):
     paths: list[str] = ["characters"]
-    """Files and folders of characters and dialogues, relative to `dagster.toml`."""
+    """Files, folders and globs, relative to `dagster.toml`, or datasets as `hf:OWNER/NAME`."""
+    name_column: str | None = None
+    """A table's column of names, when it is not one of the usual ones."""
+    profile_columns: list[str] = []
+    """A table's columns that form the profile, in order, in place of the usual ones."""
+    user_name: str = Field(default="User", min_length=1)
+    """What `{{user}}` becomes in a character card."""
+    benchmark_language: Literal["zh", "en"] = "zh"
+    """CharacterBench's original, or its English translation."""
 
 
 class Splits(Section):
