@@ -57,7 +57,7 @@ def load(call: Call) -> Settings:
     for layer in [profiles[profile], *map(_assignment, call.assignments)]:
         values = _merged(values, layer)
     if call.characters:
-        paths = [str(call.folder / path) for path in call.characters]
+        paths = [p if p.startswith("hf:") else str(call.folder / p) for p in call.characters]
         values = _merged(values, {"sources": {"paths": paths}})
 
     root = file.parent if file else call.folder

@@ -1,66 +1,94 @@
-"""Find users' files and read them into one set of characters and dialogues."""
+"""Find users' files and read them into one set of characters, dialogues and dilemmas."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path, PurePath
 
 from pipelines.errors import UsageError
-from pipelines.records import Character, Dialogue, Rejection, Turn, digest
-from pipelines.settings import Settings
+from pipelines.records import digest
+from pipelines.settings import Settings, Sources
+from pipelines.sources import chat_logs, formats, hub, rows
+from pipelines.sources.grids import Placed
+from pipelines.sources.items import Item, Persona
+from pipelines.sources.limits import Unreadable
+from pipelines.sources.link import Collection, Found, link
+from pipelines.sources.locate import File, files_in, locate
 from pipelines.workspace import files_digest
 
-
-@dataclass
-class Collection:
-    characters: list[Character] = field(default_factory=list)
-    dialogues: list[Dialogue] = field(default_factory=list)
-    rejected: list[Rejection] = field(default_factory=list)
-
-
-def _files(settings: Settings) -> Iterator[Path]:
-    for given in settings.sources.paths:
-        path = settings.root / given
-        if not path.exists():
-            raise UsageError(f"{path} does not exist. Check --characters or sources.paths.")
-        yield from sorted(f for f in path.rglob("*") if f.is_file()) if path.is_dir() else [path]
+__all__ = ["Collection", "fingerprint", "read", "survey"]
 
 
 def fingerprint(settings: Settings) -> str:
     """Changes whenever `read` could give another result."""
-    return files_digest(_files(settings))
+    versions: list[object] = []
+    for source in locate(settings):
+        if isinstance(source, File):
+            version: object = _file_version(source.path)
+        elif source.folder:
+            version = [(file.name, _file_version(file)) for file in files_in(source.folder)]
+        else:
+            version = hub.commit(source)
+        versions.append((source.label, version))
+    return digest(settings.sources.model_dump(exclude={"paths"}), versions)
 
 
 def read(settings: Settings) -> Collection:
-    found = Collection()
-    files = list(_files(settings))
-    for file in files:
-        if file.suffix in (".md", ".txt"):
-            text = file.read_text(encoding="utf-8-sig").strip()
-            first, _, rest = text.partition("\n")
-            name = file.stem.removeprefix("wiki_")
-            if first.startswith(("Name:", "# ")):
-                name, text = first.removeprefix("Name:").strip("# ."), rest.strip()
-            found.characters.append(
-                Character(id=digest(name, text), name=name, profile=text, source=file.name)
-            )
-    ids = {character.name: character.id for character in found.characters}
-    for file in files:
-        if file.suffix == ".jsonl":
-            for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
-                row = json.loads(line)
-                turns = [
-                    Turn(speaker="user" if m["role"] == "user" else "character", text=m["content"])
-                    for m in row["messages"]
-                ]
-                found.dialogues.append(
-                    Dialogue(
-                        id=digest(row),
-                        character_id=ids[row["character"]],
-                        turns=turns,
-                        source=f"{file.name}:{number}",
-                    )
-                )
-    found.characters.sort(key=lambda character: character.id)
-    found.dialogues.sort(key=lambda dialogue: dialogue.id)
+    found = survey(settings)
+    if not found.characters and not found.dialogues:
+        cause = f" {found.rejected[0].source}: {found.rejected[0].reason}" if found.rejected else ""
+        raise UsageError(
+            f"Nothing readable in {', '.join(settings.sources.paths)}.{cause} "
+            "`kskt inspect` lists every reason."
+        )
     return found
+
+
+def survey(settings: Settings) -> Collection:
+    """As `read`, but with a result even when everything was rejected."""
+    return link(chain.from_iterable(_found(s, settings.sources) for s in locate(settings)))
+
+
+def _file_version(path: Path) -> str:
+    try:
+        if not path.is_file() or path.stat().st_size > formats.size_limit(path):
+            return "refused"
+        return files_digest([path])
+    except OSError as error:
+        return str(error.errno)
+
+
+def _found(source: File | hub.Dataset, options: Sources) -> Iterator[Found]:
+    if isinstance(source, File):
+        file, placed = PurePath(source.path), formats.read_file(source.path, options)
+    else:
+        file, placed = PurePath(source.name), hub.read_dataset(source)
+    empty = True
+    try:
+        for place, item in _items(placed, options):
+            empty = False
+            yield Found(file, source.label, place, item)
+        if empty:
+            raise Unreadable("The file has no rows.")
+    except Unreadable as error:
+        yield Found(file, source.label, "", error)
+    except OSError as error:
+        reason = f"Cannot read the file: {error.strerror or 'it is damaged'}."
+        yield Found(file, source.label, "", Unreadable(reason))
+
+
+def _items(placed: Iterable[Placed], options: Sources) -> Iterator[tuple[str, Item | Unreadable]]:
+    is_log, log = False, []
+    for place, row in placed:
+        try:
+            if isinstance(row, Unreadable | Persona):
+                yield place, row
+            elif is_log := is_log or chat_logs.is_log_row(row):
+                if line := chat_logs.read_line(row, options.user_name):
+                    log.append(line)
+            else:
+                # As a list first, so that a row is either read or rejected as a whole.
+                yield from [(place, item) for item in rows.read_row(row, options)]
+        except Unreadable as error:
+            yield place, error.with_traceback(None)
+    if is_log:
+        yield from (("", talk) for talk in chat_logs.read_log(log))

@@ -1,0 +1,134 @@
+"""A file as rows, by its extension."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import webencodings
+
+from pipelines.settings import Sources
+from pipelines.sources import benchmarks, card_files, grids, limits, rows
+from pipelines.sources.grids import Placed
+from pipelines.sources.limits import Unreadable
+from pipelines.sources.prose import read_prose
+from pipelines.sources.values import key, parse_json
+from pipelines.sources.yaml_text import parse_yaml
+
+PROSE = (".txt", ".md", ".markdown")
+YAML = (".yaml", ".yml")
+WRAPPERS = ("characters", "personas", "cards", "data", "rows", "items")
+
+
+def read_file(path: Path, options: Sources) -> Iterator[Placed]:
+    suffix = path.suffix.lower()
+    limits.check("The file", path.stat().st_size, size_limit(path))
+    if not path.is_file():
+        raise Unreadable("Not a regular file, or a folder that cannot be listed.")
+    if suffix in PROSE:
+        yield "", read_prose(_text(path), path.stem)
+    elif suffix in (".json", ".jsonl", ".ndjson"):
+        yield from _json(_text(path), by_line=suffix != ".json")
+    elif suffix in YAML:
+        documents = parse_yaml(_text(path))
+        yield from _document(documents[0] if len(documents) == 1 else documents)
+    elif suffix in (".csv", ".tsv"):
+        yield from grids.read_csv(_text(path), options)
+    elif suffix == ".xlsx":
+        yield from grids.read_xlsx(path, options)
+    elif suffix == ".parquet":
+        yield from _parquet(path)
+    elif suffix in (".png", ".apng"):
+        yield "", card_files.from_png(path)
+    elif suffix == ".charx":
+        yield "", card_files.from_charx(path)
+    elif suffix in (".jpg", ".jpeg", ".webp", ".gif"):
+        raise Unreadable(card_files.NO_CARD)
+    else:
+        raise Unreadable(
+            "Unknown kind of file. Save it as .txt, .md, .json, .jsonl, .yaml, .csv, .tsv, .xlsx, "
+            ".parquet, .png or .charx."
+        )
+
+
+def size_limit(path: Path) -> int:
+    suffix = path.suffix.lower()
+    if suffix in PROSE:
+        return limits.PROSE_BYTES
+    return limits.YAML_BYTES if suffix in YAML else limits.FILE_BYTES
+
+
+def _text(path: Path) -> str:
+    try:
+        return str(webencodings.decode(path.read_bytes(), "utf-8", "surrogateescape")[0])
+    except UnicodeDecodeError:
+        raise Unreadable("The text is damaged. Save the file as UTF-8.") from None
+
+
+def _json(written: str, by_line: bool) -> Iterator[Placed]:
+    """Published files have each extension on the other's content."""
+    try:
+        document = parse_json(written)
+    except Unreadable:
+        lines = re.split(r"\r\n?|\n", written)
+        opening = next((line.strip() for line in lines if line.strip()), "")
+        whole_row = opening.startswith("{") and opening.endswith("}")
+        if opening in ("[", "{") or not (by_line or whole_row):
+            raise
+    else:
+        for place, row in _document(document):
+            yield place or (":1" if by_line else ""), row
+        return
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield f":{number}", parse_json(line)
+        except Unreadable as error:
+            yield f":{number}", error
+
+
+def _document(document: object) -> Iterator[Placed]:
+    if isinstance(document, dict) and rows.known_columns(Sources()).isdisjoint(map(key, document)):
+        lists = [v for k, v in document.items() if key(k) in WRAPPERS and isinstance(v, list)]
+        if lists:
+            document = [row for part in lists for row in part]
+        elif not {"data", "entries"} & document.keys() and benchmarks.is_profile_index(document):
+            for number, (name, profile) in enumerate(document.items(), 1):
+                yield f":{number}", _indexed(name, profile)
+            return
+    if not isinstance(document, list):
+        yield "", document
+    elif document and all(
+        isinstance(m, dict) and {"role", "content"} <= m.keys() for m in document
+    ):
+        yield "", {"messages": document}
+    else:
+        yield from ((f":{number}", row) for number, row in enumerate(document, 1))
+
+
+def _indexed(name: object, profile: object) -> object:
+    if isinstance(profile, dict) and {"description", "data"} & profile.keys():
+        return {"name": name} | profile
+    return {"name": name, "profile": profile}
+
+
+def _parquet(path: Path) -> Iterator[Placed]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            unpacked: int = sum(group.total_byte_size for group in groups)
+            limits.check("The unpacked size", unpacked, limits.UNPACKED_BYTES)
+            cells = file.metadata.num_rows * file.metadata.num_columns
+            limits.check("The table", cells, limits.CELLS, "cells")
+            number, unpacked = 0, 0
+            # A value that repeats is stored once, so the true size shows only while reading.
+            for batch in file.iter_batches(batch_size=32):
+                unpacked += batch.get_total_buffer_size()
+                limits.check("The unpacked size", unpacked, limits.UNPACKED_BYTES)
+                for row in batch.to_pylist():
+                    number += 1
+                    yield f":{number}", row
+    except (pa.ArrowException, ValueError) as error:
+        raise Unreadable(f"Not valid Parquet: {str(error).replace(str(path), path.name)}") from None

@@ -1,0 +1,53 @@
+"""What a reader finds, before dialogues are linked to characters."""
+
+from dataclasses import dataclass
+
+from pipelines.records import Dilemma, Turn, digest
+from pipelines.sources import limits
+from pipelines.sources.limits import Unreadable
+
+
+@dataclass(frozen=True, slots=True)
+class Persona:
+    name: str
+    profile: str
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise Unreadable("The character has no name. Add one, or set sources.name_column.")
+        limits.check("The name", len(self.name), limits.NAME_CHARS, "characters")
+        if not self.profile:
+            raise Unreadable(f"'{self.name}' has no profile. Add one.")
+        limits.check("The profile", len(self.profile), limits.PROFILE_CHARS, "characters")
+
+    @property
+    def id(self) -> str:
+        return digest(self.name, self.profile)
+
+
+@dataclass(frozen=True, slots=True)
+class Talk:
+    """`owner` is the character, the name of one from any file, or None for general data.
+
+    With `prefer_named`, the owner only stands in when no file has a character of its name.
+    """
+
+    owner: Persona | str | None
+    turns: list[Turn]
+    prefer_named: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.turns:
+            raise Unreadable("The dialogue has no text.")
+        if isinstance(self.owner, str):
+            limits.check("The name", len(self.owner), limits.NAME_CHARS, "characters")
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something left out or assumed that is no fault of the file."""
+
+    text: str
+
+
+Item = Persona | Talk | Dilemma | Note

@@ -1,0 +1,118 @@
+"""Join what all files hold: one record for each character, and dialogues tied to theirs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import NamedTuple
+
+from pipelines.records import Character, Dialogue, Dilemma, Rejection, digest
+from pipelines.sources.items import Item, Note, Persona, Talk
+from pipelines.sources.limits import Unreadable
+
+
+@dataclass
+class Collection:
+    characters: list[Character] = field(default_factory=list)
+    dialogues: list[Dialogue] = field(default_factory=list)
+    dilemmas: list[Dilemma] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Found(NamedTuple):
+    file: PurePath
+    label: str
+    place: str
+    item: Item | Unreadable
+
+
+def link(everything: Iterable[Found]) -> Collection:
+    characters: dict[str, Character] = {}
+    dialogues: dict[str, Dialogue] = {}
+    dilemmas: dict[str, Dilemma] = {}
+    by_name: dict[str, dict[str, set[PurePath]]] = defaultdict(dict)
+    talks, rejected, notes = [], [], set()
+
+    def add(persona: Persona, source: str) -> str:
+        if (id := persona.id) not in characters:
+            characters[id] = Character(
+                id=id, name=persona.name, profile=persona.profile, source=source
+            )
+        return id
+
+    for file, label, place, item in everything:
+        source = label + place
+        if isinstance(item, Unreadable):
+            rejected.append(Rejection(source=source, reason=str(item)))
+        elif isinstance(item, Note):
+            notes.add(f"{label}: {item.text}")
+        elif isinstance(item, Dilemma):
+            dilemmas.setdefault(item.id, item.model_copy(update={"source": source}))
+        else:
+            if isinstance(item, Talk):
+                talks.append((file, source, item))
+            persona = (
+                item if isinstance(item, Persona) else None if item.prefer_named else item.owner
+            )
+            if isinstance(persona, Persona):
+                by_name[persona.name.casefold()].setdefault(add(persona, source), set()).add(file)
+
+    character_id: str | None
+    reference: str | None
+    for file, source, talk in talks:
+        owner = talk.owner
+        if isinstance(owner, Persona) and talk.prefer_named and owner.name.casefold() in by_name:
+            owner = owner.name
+        if isinstance(owner, Persona):
+            character_id = reference = add(owner, source)
+        elif owner is None:
+            character_id = reference = None
+        elif namesakes := by_name.get(owner.casefold()):
+            if not (character_id := _nearest(namesakes, file)):
+                reason = (
+                    f"{len(namesakes)} characters are named '{owner}'. Put the dialogue in "
+                    "the folder of the one who speaks, under the same file name."
+                )
+                rejected.append(Rejection(source=source, reason=reason))
+                continue
+            reference = characters[character_id].name if len(namesakes) == 1 else character_id
+        else:
+            character_id, reference = add(Persona(owner, owner), source), owner
+            notes.add(f"'{owner}' has dialogues but no profile. Add a profile of that name.")
+        id = _dialogue_id(reference, talk)
+        if id not in dialogues:
+            dialogues[id] = Dialogue(
+                id=id, character_id=character_id, turns=talk.turns, source=source
+            )
+
+    return Collection(
+        characters=[characters[id] for id in sorted(characters)],
+        dialogues=[dialogues[id] for id in sorted(dialogues)],
+        dilemmas=[dilemmas[id] for id in sorted(dilemmas)],
+        rejected=sorted(rejected, key=lambda row: (row.reason, row.source)),
+        notes=sorted(notes),
+    )
+
+
+def _nearest(namesakes: dict[str, set[PurePath]], file: PurePath) -> str | None:
+    """The only character of a name, or the only one beside the dialogue's file."""
+    same_folder = {
+        id: [f for f in files if f.parent == file.parent] for id, files in namesakes.items()
+    }
+    for choices in (
+        list(namesakes),
+        [id for id, files in same_folder.items() if any(f.stem == file.stem for f in files)],
+        [id for id, files in same_folder.items() if files],
+    ):
+        if len(choices) == 1:
+            return choices[0]
+    return None
+
+
+def _dialogue_id(character: str | None, talk: Talk) -> str:
+    messages = [
+        {"role": "user" if turn.speaker == "user" else "assistant", "content": turn.text}
+        for turn in talk.turns
+    ]
+    return digest({"character": character, "messages": messages})
