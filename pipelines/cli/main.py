@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pipelines.cli import export, inspect
 from pipelines.errors import RunError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(inspect.inspect)
+app.command()(export.export)
 
 
 def main() -> None:
