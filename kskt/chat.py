@@ -1,0 +1,102 @@
+"""Messages to tokens, for training, sampling and chat alike.
+
+The backbone's chat template supplies the frame. What a profile or a message says is tokenized
+apart from it, so a role marker typed there stays text.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kskt import trace as traces
+
+Messages = Sequence[Mapping[str, str]]
+SLOT = re.compile("\ue000(\\d+)\ue001")
+
+
+@dataclass(frozen=True)
+class Example:
+    """Tokens, and which of them the model is trained to write."""
+
+    ids: list[int]
+    trained: list[bool]
+
+    @classmethod
+    def of(cls, prompt: list[int], completion: list[int]) -> "Example":
+        return cls(prompt + completion, [False] * len(prompt) + [True] * len(completion))
+
+
+def trained_turns(messages: Messages, trace: str | None) -> list[int]:
+    """The character's turns that follow something; with a trace, only the last, which it is for."""
+    turns = [i for i, message in enumerate(messages) if message["role"] == "assistant" and i]
+    return turns[-1:] if trace else turns
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        exchange = [{"role": "user", "content": ""}, {"role": "assistant", "content": ""}]
+        self.terminator: int = self._markup(self._frame(exchange, prompt=False)[-1])[0]
+        self.opens_thinking = self._frame(exchange[:1])[-1].rstrip().endswith(traces.OPEN)
+
+    def text(self, text: str) -> list[int]:
+        ids = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
+        return list(ids)
+
+    def prompt(self, messages: Messages, *, think: bool = True) -> list[int]:
+        """The tokens that the character's next turn follows.
+
+        With `think=False`, a template that can open a thinking block gets an empty one.
+        """
+        ids: list[int] = []
+        for index, part in enumerate(self._frame(messages, think=think)):
+            is_slot = index % 2
+            ids += (
+                self.text(messages[int(part)]["content"].strip()) if is_slot else self._markup(part)
+            )
+        return ids + (self._thought("") if self.opens_thinking and not think else [])
+
+    def thinking(self) -> list[int]:
+        """What follows a `prompt` to make the character think before replying."""
+        return [] if self.opens_thinking else self._markup(f"{traces.OPEN}\n")
+
+    def completion(self, reply: str, trace: str | None = None) -> list[int]:
+        """A turn of the character, up to and including the token that ends it."""
+        thought = self._thought(trace or "") if trace or self.opens_thinking else []
+        return [*thought, *self.text(reply.strip()), self.terminator]
+
+    def read(self, ids: Sequence[int], *, think: bool = True) -> traces.Completion:
+        """The trace and the visible reply in tokens that followed a `prompt`."""
+        text = self.tokenizer.decode(list(ids), skip_special_tokens=True)
+        return traces.split(traces.OPEN * (self.opens_thinking and think) + text)
+
+    def examples(self, messages: Messages, trace: str | None = None) -> list[Example]:
+        """Training examples for the character's turns.
+
+        Each turn is rendered as it will be at inference. Turns share an example where the
+        template allows it, which it does not when it drops thinking from earlier turns.
+        """
+        examples: list[Example] = []
+        for turn in trained_turns(messages, trace):
+            completion = self.completion(messages[turn]["content"], trace)
+            example = Example.of(self.prompt(messages[:turn]), completion)
+            if examples and example.ids[: len(examples[-1].ids)] == examples[-1].ids:
+                shared = examples.pop().trained
+                example = Example(example.ids, shared + example.trained[len(shared) :])
+            examples.append(example)
+        return examples
+
+    def _thought(self, trace: str) -> list[int]:
+        return self.thinking() + self.text(trace) + self._markup(f"\n{traces.CLOSE}\n\n")
+
+    def _markup(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, add_special_tokens=False).input_ids)
+
+    def _frame(self, messages: Messages, *, prompt: bool = True, think: bool = True) -> list[str]:
+        """The template's own text, alternating with the numbers of the messages between."""
+        slots = [{"role": m["role"], "content": f"\ue000{i}\ue001"} for i, m in enumerate(messages)]
+        text = self.tokenizer.apply_chat_template(
+            slots, tokenize=False, add_generation_prompt=prompt, enable_thinking=think
+        )
+        return SLOT.split(text)

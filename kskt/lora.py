@@ -1,0 +1,21 @@
+"""LoRA on the backbone's weights, with the KSKT parts trained in full."""
+
+from typing import Any
+
+from kskt.model.layer import PARTS
+
+PRETRAINED_MAPS = r".*\.layers\.\d+\.(self_attn|mlp)\.\w+_proj"
+
+
+def add_lora(model: Any, rank: int) -> Any:
+    """A PEFT model. `merge_and_unload()` gives the plain model back, with all it has learnt."""
+    from peft import LoraConfig, get_peft_model
+
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules=PRETRAINED_MAPS,
+        modules_to_save=[name for name, _ in model.named_modules() if name.endswith(PARTS)] or None,
+    )
+    return get_peft_model(model, config)

@@ -1,0 +1,33 @@
+"""The role and user contexts: running means over their tokens so far.
+
+The published model pools over the whole sequence, which lets training see the future.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .segments import Layout, remember, running_sum
+
+
+class Contexts(NamedTuple):
+    means: Tensor  # [B, T, 2, W] the role's, then the user's
+    memory: Tensor  # [B, S, W] every token so far, for the slow path to attend to
+
+
+class Context(nn.Module):
+    def __init__(self, hidden_size: int, context_size: int, slot: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(hidden_size, context_size, bias=False)
+        self.slot = slot
+
+    def forward(self, x: Tensor, layout: Layout, cache: Any) -> Contexts:
+        tokens = self.project(x)
+        sums = tokens.unsqueeze(2) * layout.members  # fp32, whatever the model's type
+        if x.shape[1] > 1:
+            sums = running_sum(sums, layout.starts if layout.packed else None)
+        flat = sums.flatten(2)
+        if layout.readable.shape[1] > x.shape[1]:
+            flat = flat + cache.layers[self.slot].keys[:, -1:]
+        _, memory = remember(cache, self.slot, flat, tokens)
+        return Contexts((flat.view_as(sums) / layout.counts).to(x.dtype), memory)

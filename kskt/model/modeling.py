@@ -1,0 +1,243 @@
+"""KSKT (Know Thyself, Know Thy User) as a transformers model.
+
+It departs from the published code in that it starts as its backbone, is causal token by token,
+never depends on the rest of the batch, and decodes with a cache.
+"""
+
+import copy
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DynamicCache,
+    GenerationMixin,
+    PreTrainedModel,
+)
+from transformers.masking_utils import create_causal_mask
+from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.modeling_utils import slice_logits_to_keep
+from transformers.utils import can_return_tuple
+
+# transformers copies only the files imported here when it loads this code from a model's folder.
+from .auxiliary_losses import WEIGHTS, Auxiliary, auxiliary_losses, moved_edges
+from .bipolar_reasoning import BipolarReasoning
+from .configuration import KSKTConfig, check_backbone, preset_widths
+from .context import Context  # noqa: F401
+from .dual_stream_attention import DualStreamAxialAttention, StreamInputs
+from .layer import KSKTLayer, Shared, Signals
+from .position_encoding import MutualUnderstandingPositionEncoding, sinusoids
+from .segments import PADDING, Layout, role_headers
+from .self_awareness_moe import Expert, SelfAwarenessMoE
+
+SELF_INITIALIZING = (
+    MutualUnderstandingPositionEncoding,
+    DualStreamAxialAttention,
+    BipolarReasoning,
+    SelfAwarenessMoE,
+    Expert,
+    KSKTLayer,
+)
+
+
+@dataclass
+class KSKTOutput(CausalLMOutputWithPast):
+    """`signals` has an entry for each KSKT layer, when `output_signals=True`."""
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    cache: Any = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    last_hidden_state: Tensor | None = None
+    signals: tuple[Signals, ...] | None = None
+    auxiliary: Auxiliary | None = None
+
+
+class KSKTPreTrainedModel(PreTrainedModel):
+    config_class = KSKTConfig
+    base_model_prefix = "model"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, SELF_INITIALIZING):
+            module.reset_parameters()
+        else:
+            super()._init_weights(module)
+
+
+class KSKTModel(KSKTPreTrainedModel):
+    def __init__(self, config: KSKTConfig) -> None:
+        super().__init__(config)
+        backbone = AutoModel.from_config(config.text_config)
+        self.embed_tokens = backbone.embed_tokens
+        self.layers = backbone.layers
+        self.norm = backbone.norm
+        self.rotary_emb = backbone.rotary_emb
+        # The cache has a layer for each decoder layer, one for the ids, one for each context.
+        for slot, index in enumerate(config.kskt_layers, len(self.layers) + 1):
+            self.layers[index] = KSKTLayer(self.layers[index], config, index, slot)
+        self.gradient_checkpointing = False
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        cache: Any = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_signals: bool = False,
+        output_auxiliary: bool = False,
+    ) -> KSKTOutput:
+        """Documents are packed when `position_ids` start over, with no mask and no cache."""
+        text = self.config.text_config
+        batch, length = input_ids.shape
+        index = torch.arange(length, device=input_ids.device)
+        starts = torch.zeros_like(input_ids)
+        if position_ids is None and attention_mask is not None:
+            position_ids = (attention_mask.long().cumsum(1) - 1).clamp_min(0)[:, -length:]
+        elif position_ids is None:
+            position_ids = index[None] + (cache.get_seq_length() if cache is not None else 0)
+        elif attention_mask is None and cache is None:
+            restarts = position_ids.diff(prepend=position_ids[:, :1]) != 1
+            starts = (restarts * index).cummax(1).values.expand(batch, -1)
+        position_ids = position_ids.expand(batch, -1)
+        use_cache = not self.training if use_cache is None else use_cache
+        if cache is None and use_cache and not starts.any():
+            cache = DynamicCache(config=text)
+
+        hidden = self.embed_tokens(input_ids)
+        mask = create_causal_mask(text, hidden, attention_mask, cache, position_ids=position_ids)
+        if attention_mask is not None:
+            input_ids = input_ids.masked_fill(attention_mask[:, -length:] == 0, PADDING)
+        headers = self.config.role_headers or []
+        layout = Layout.of(input_ids, starts, headers, cache, len(self.layers))
+        rotary = self.rotary_emb(hidden, position_ids)
+        position = sinusoids(position_ids, self.config.position_size).to(hidden.dtype)
+        streams = StreamInputs.of(rotary, layout, text.num_key_value_heads)
+        shared = Shared(layout, mask, rotary, streams, position.unsqueeze(2).expand(-1, -1, 2, -1))
+
+        states, signals = [], []
+        for layer in self.layers:
+            if output_hidden_states:
+                states.append(hidden)
+            if isinstance(layer, KSKTLayer):
+                hidden, seen = layer(hidden, shared, cache=cache)
+                if output_signals or output_auxiliary:
+                    signals.append(seen)
+            else:
+                hidden = layer(hidden, attention_mask=mask, position_embeddings=rotary, cache=cache)
+        hidden = self.norm(hidden)
+
+        auxiliary = None
+        if output_auxiliary:
+            edges = [self.layers[i].budget_edges for i in self.config.kskt_layers]
+            auxiliary = auxiliary_losses(signals, edges, layout, self.config.slow_share)
+        return KSKTOutput(
+            last_hidden_state=hidden,
+            cache=cache,
+            hidden_states=(*states, hidden) if output_hidden_states else None,
+            signals=tuple(signals) if output_signals else None,
+            auxiliary=auxiliary,
+        )
+
+
+class KSKTForCausalLM(KSKTPreTrainedModel, GenerationMixin):
+    _tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}  # noqa: RUF012
+
+    def __init__(self, config: KSKTConfig) -> None:
+        super().__init__(config)
+        self.model = KSKTModel(config)
+        text = config.text_config
+        self.lm_head = nn.Linear(text.hidden_size, text.vocab_size, bias=False)
+        self.post_init()
+
+    @classmethod
+    def from_backbone(
+        cls, backbone: Any, tokenizer: Any = None, *, preset: str = "default", **options: Any
+    ) -> "KSKTForCausalLM":
+        """A KSKT model that gives the backbone's logits until it is trained.
+
+        `backbone` is a loaded model, which is copied and left as it is, or a Hub name or folder.
+        `options` are fields of `KSKTConfig`, such as `use_brm=False`.
+        """
+        if unknown := options.keys() - KSKTConfig.__annotations__.keys():
+            raise TypeError(f"KSKTConfig has no field {', '.join(sorted(unknown))}.")
+        if isinstance(backbone, str | os.PathLike):
+            check_backbone(AutoConfig.from_pretrained(backbone, trust_remote_code=False))
+            tokenizer = tokenizer or AutoTokenizer.from_pretrained(backbone)
+            backbone = AutoModelForCausalLM.from_pretrained(backbone)
+        check_backbone(backbone.config)
+        if tokenizer is None:
+            raise TypeError("A loaded backbone needs its tokenizer, for the chat template.")
+        config = KSKTConfig(
+            text_config=copy.deepcopy(backbone.config),
+            role_headers=role_headers(tokenizer),
+            **preset_widths(backbone.config, preset) | options,
+        )
+        if not config.kskt_layers:
+            raise ValueError(f"The backbone needs {config.layer_interval} layers or more.")
+        weights = {name: tensor.clone() for name, tensor in backbone.state_dict().items()}
+        for index in config.kskt_layers if config.use_dsaa else ():
+            for name, tensor in backbone.model.layers[index].self_attn.state_dict().items():
+                weights[f"model.layers.{index}.dsaa.other.{name}"] = tensor.clone()
+        config.text_config.dtype = backbone.dtype
+        with torch.device(backbone.device):
+            model: KSKTForCausalLM = cls._from_config(config, dtype=backbone.dtype)
+        model.load_state_dict(weights, strict=False, assign=True)
+        model.tie_weights()
+        model.generation_config = copy.deepcopy(backbone.generation_config)
+        model.eval()
+        return model
+
+    @can_return_tuple  # type: ignore[untyped-decorator]
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        cache: Any = None,
+        labels: Tensor | None = None,
+        use_cache: bool | None = None,
+        logits_to_keep: int | Tensor = 0,
+        output_hidden_states: bool | None = None,
+        output_signals: bool = False,
+        **kwargs: Any,
+    ) -> KSKTOutput:
+        """With `labels`, `loss` is the cross-entropy plus the weighted auxiliary losses."""
+        if kwargs.get("inputs_embeds") is not None:
+            raise ValueError("KSKT reads who is speaking from input_ids, so it needs them.")
+        cache = kwargs.get("past_key_values") if cache is None else cache
+        inner = self.model(
+            *(input_ids, attention_mask, position_ids, cache, use_cache, output_hidden_states),
+            output_signals=output_signals,
+            output_auxiliary=labels is not None,
+        )
+        logits = self.lm_head(slice_logits_to_keep(inner.last_hidden_state, logits_to_keep))
+        loss = None
+        if labels is not None:
+            loss = self.loss_function(logits, labels, vocab_size=logits.shape[-1])
+            for name, values in inner.auxiliary.losses.items():
+                loss = loss + WEIGHTS[name] * values.mean()
+        return KSKTOutput(
+            loss=loss,
+            logits=logits,
+            cache=inner.cache,
+            hidden_states=inner.hidden_states,
+            signals=inner.signals,
+            auxiliary=inner.auxiliary,
+        )
+
+    def update_budget_bins(self, histogram: Tensor) -> None:
+        """Call once an optimizer step, with the step's conflict histograms summed over workers."""
+        for index, counts in zip(self.config.kskt_layers, histogram, strict=True):
+            edges = self.model.layers[index].budget_edges
+            edges.copy_(moved_edges(edges, counts))

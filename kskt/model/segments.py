@@ -1,0 +1,92 @@
+"""Whose each token is, the role's, the user's or the character's, from the token ids alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers.cache_utils import DynamicLayer
+
+ROLE, USER, CHARACTER, NOBODY = range(4)
+PADDING = -1
+TURN_MARKERS = ("<|im_start|>", "<|start_header_id|>")
+
+
+def role_headers(tokenizer: Any) -> list[list[int]]:
+    """The token ids that open a turn of each speaker in the tokenizer's chat template."""
+    probe = [{"role": "user", "content": "Hello"}]
+    text = tokenizer.apply_chat_template(probe, tokenize=False) if tokenizer.chat_template else ""
+    for marker in TURN_MARKERS:
+        if f"{marker}user" in text:
+            headers = [marker + role for role in ("system", "user", "assistant")]
+            return list(tokenizer(headers, add_special_tokens=False).input_ids)
+    raise ValueError("KSKT needs a tokenizer whose chat template is ChatML, Qwen3's or Llama 3's.")
+
+
+def segment(ids: Tensor, starts: Tensor, headers: list[list[int]]) -> Tensor:
+    """Label `ids` [B, T], where `starts` gives the index at which each token's document begins.
+
+    A label changes on the token that completes a header. Any earlier would leak the future.
+    """
+    index = torch.arange(ids.shape[1], device=ids.device)
+    opened = torch.full_like(ids, NOBODY)
+    for label, header in enumerate(headers):
+        windows = F.pad(ids, (len(header) - 1, 0), value=PADDING).unfold(1, len(header), 1)
+        complete = (windows == ids.new_tensor(header)).all(-1) & (index - starts >= len(header) - 1)
+        opened.masked_fill_(complete, label)
+    latest = torch.where(opened != NOBODY, index, starts).cummax(1).values
+    return opened.gather(1, latest).masked_fill(ids == PADDING, NOBODY)
+
+
+def remember(cache: Any, slot: int, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Append two per-token tensors [B, T, *] to the cache, and return them with their past.
+
+    They live in extra layers of the ordinary cache, so beams and cropping apply to them too.
+    """
+    if cache is None:
+        return first, second
+    while len(cache.layers) <= slot:
+        cache.layers.append(DynamicLayer())
+    return cache.layers[slot].update(first, second)  # type: ignore[no-any-return]
+
+
+@dataclass
+class Layout:
+    """What every KSKT layer needs to know about T new tokens, out of S with the cached ones."""
+
+    real: Tensor  # [B, T] not padding
+    starts: Tensor  # [B, T] index, among the S, of the first token of each token's document
+    packed: bool
+    members: Tensor  # [B, T, 2, 1] 1.0 on the role's tokens, then on the user's
+    counts: Tensor  # [B, T, 2, 1] such tokens so far, and at least 1
+    readable: Tensor  # [B, S] the role's or the user's
+
+    @classmethod
+    def of(
+        cls, ids: Tensor, starts: Tensor, headers: list[list[int]], cache: Any, slot: int
+    ) -> "Layout":
+        new = ids.shape[1]
+        ids, starts = (t[..., 0] for t in remember(cache, slot, ids[..., None], starts[..., None]))
+        labels = segment(ids, starts, headers)
+        members = F.one_hot(labels, 4)[..., : USER + 1, None].float()
+        packed = bool(starts.any())
+        counts = running_sum(members, starts if packed else None)
+        return cls(
+            real=ids[:, -new:] != PADDING,
+            starts=starts[:, -new:],
+            packed=packed,
+            members=members[:, -new:],
+            counts=counts[:, -new:].clamp_min(1),
+            readable=labels <= USER,
+        )
+
+
+def running_sum(values: Tensor, starts: Tensor | None) -> Tensor:
+    """Cumulative sums of `values` [B, T, 2, W] that begin anew with each document."""
+    if starts is None:
+        return values.cumsum(1)
+    # In fp32, the subtraction would leave a document with its neighbours' rounding error.
+    sums = values.double().cumsum(1)
+    before = (sums - values).gather(1, starts[..., None, None].expand_as(sums))
+    return (sums - before).to(values.dtype)

@@ -1,0 +1,70 @@
+"""The Self-Awareness Mixture of Experts: each token goes to two of four.
+
+Routing is per token, from the token and the role's context, and experts start with zero output.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import initialization as init
+
+EXPERTS = ("personality", "knowledge", "emotion", "capability")
+TOP = 2
+
+
+class Routed(NamedTuple):
+    output: Tensor  # [B, T, D] with the residual
+    scores: Tensor  # [B, T, 4] routing logits
+    experts: Tensor  # [B, T, 2]
+
+
+class Expert(nn.Module):
+    """A SwiGLU."""
+
+    def __init__(self, hidden_size: int, size: int) -> None:
+        super().__init__()
+        self.gate_and_up = nn.Parameter(torch.empty(2 * size, hidden_size))
+        self.down = nn.Parameter(torch.empty(hidden_size, size))
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.gate_and_up, std=self.gate_and_up.shape[1] ** -0.5)
+        init.zeros_(self.down)
+
+    def forward(self, x: Tensor, weight: Tensor) -> Tensor:
+        gate, up = F.linear(x, self.gate_and_up).chunk(2, -1)
+        return F.linear(F.silu(gate) * up * weight, self.down)
+
+
+class SelfAwarenessMoE(nn.Module):
+    def __init__(self, hidden_size: int, context_size: int, size: int, eps: float) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(hidden_size, eps)
+        self.router = nn.Linear(hidden_size + context_size, len(EXPERTS), bias=False)
+        self.log_temperature = nn.Parameter(torch.empty(1))
+        self.experts = nn.ModuleList(Expert(hidden_size, size) for _ in EXPERTS)
+
+    def reset_parameters(self) -> None:
+        init.zeros_(self.log_temperature)
+
+    def forward(self, hidden: Tensor, role: Tensor) -> Routed:
+        x = self.norm(hidden)
+        scores = self.router(torch.cat([x, role], -1)) / self.log_temperature.exp()
+        best, chosen = scores.topk(TOP)
+        weights = best.softmax(-1)
+
+        if chosen.numel() == TOP and not self.training:  # One token needs no sorting.
+            experts = list(self.experts)
+            for number, weight in zip(chosen.flatten().tolist(), weights.unbind(-1), strict=True):
+                hidden = hidden + experts[number](x, weight)
+            return Routed(hidden, scores, chosen)
+
+        order = chosen.flatten().argsort()
+        tokens = order // TOP
+        counts = chosen.flatten().bincount(minlength=len(EXPERTS)).tolist()
+        inputs = x.flatten(0, 1).index_select(0, tokens).split(counts)
+        shares = weights.view(-1, 1)[order].split(counts)
+        added = torch.cat([e(*work) for e, *work in zip(self.experts, inputs, shares, strict=True)])
+        output = hidden.flatten(0, 1).index_add(0, tokens, added.to(hidden.dtype))
+        return Routed(output.view_as(hidden), scores, chosen)

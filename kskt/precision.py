@@ -1,0 +1,79 @@
+"""Where a model runs, and in what number format."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+BLOCK = 64
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def compute_dtype(device: torch.device) -> torch.dtype:
+    """bf16 only where the hardware has it: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def for_inference(model: nn.Module) -> None:
+    """Put a large frozen model in the fastest form this machine has."""
+    device = best_device()
+    dtype = compute_dtype(device)
+    if device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
+        quantize(model)
+        dtype = torch.float32
+    # Buffers stay as they are: rotary frequencies do not survive bf16.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+    model.to(device).eval()
+
+
+def quantize(model: nn.Module) -> None:
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear) and child.in_features % BLOCK == 0:
+                setattr(parent, name, Int8Linear(child))
+
+
+def _hadamard() -> Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < BLOCK:
+        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    return matrix / math.sqrt(BLOCK)
+
+
+class Int8Linear(nn.Module):
+    """A linear map in 8 bits, with a scale for each token and each output channel.
+
+    Language models have a few channels that are a thousand times larger than the rest. Rotating
+    inputs and weights by the same orthogonal matrix spreads them out and leaves the product alone.
+    """
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.rotation = _hadamard()
+        self.bias = linear.bias
+        weight = self._rotated(linear.weight.detach().float())
+        scales = weight.abs().amax(1).clamp_min(1e-12) / 127
+        with warnings.catch_warnings(action="ignore"):  # Quantized tensors are marked deprecated.
+            zeros = torch.zeros(len(scales), dtype=torch.long)
+            integers = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+            self.packed = torch.ops.quantized.linear_prepack(integers, None)
+
+    def _rotated(self, values: Tensor) -> Tensor:
+        return (values.reshape(-1, BLOCK) @ self.rotation).view(values.shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._rotated(x)
+        scale = x.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+        # 7-bit inputs: without VNNI, 8-bit products overflow their 16-bit sums.
+        y: Tensor = torch.ops.quantized.linear_dynamic(x.div_(scale), self.packed, True).mul_(scale)
+        return y if self.bias is None else y.add_(self.bias)

@@ -1,0 +1,53 @@
+"""Direct preference optimization against a frozen copy of the stage before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kskt.chat import Example
+from kskt.training import workers
+from kskt.training.logprobs import micro_batches, token_logprobs
+from kskt.training.regularizer import Regularizer
+from kskt.training.schedule import PlannedStep
+
+Pair = tuple[Example, Example]  # chosen, rejected
+
+
+def margins(policy: Sequence[Tensor], reference: Sequence[Tensor], beta: float) -> Tensor:
+    """From token log-probabilities of replies that alternate chosen and rejected."""
+    gains = torch.stack([(p - r).sum() for p, r in zip(policy, reference, strict=True)])
+    return beta * (gains[0::2] - gains[1::2])
+
+
+def _length(pair: Pair) -> int:
+    return sum(len(example.ids) for example in pair)
+
+
+@dataclass
+class DPO:
+    model: Any
+    reference: Any
+    pairs: Sequence[Pair]
+    beta: float
+    micro_batch_tokens: int
+
+    def __call__(self, step: PlannedStep) -> dict[str, float]:
+        count = len(step.rows)
+        mine = [self.pairs[row] for row in workers.share(step.rows)]
+        regularizer = Regularizer(self.model, step.losses, 2 * count)
+        metrics = {"loss": 0.0, "margin": 0.0, "tokens": sum(map(_length, mine))}
+        for pairs in micro_batches(mine, _length, self.micro_batch_tokens):
+            examples = [example for pair in pairs for example in pair]
+            with torch.no_grad():
+                before, _ = token_logprobs(self.reference, examples)
+            now, auxiliary = token_logprobs(self.model, examples, auxiliary=True)
+            margin = margins(now, before, self.beta)
+            loss = -F.logsigmoid(margin).sum() / count
+            (loss + regularizer.loss(auxiliary)).backward()
+            metrics["loss"] += loss.item()
+            metrics["margin"] += margin.sum().item() / count
+        return metrics | regularizer.finish()

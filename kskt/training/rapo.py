@@ -1,0 +1,138 @@
+"""Role-Aware Policy Optimization: GRPO, with more weight on the tokens that the profile caused.
+
+The paper's formula was not available, so the token weights are ours. Each batch of rollouts is used
+for one step, so the ratio of the clipped objective is 1 and its clip never binds.
+"""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kskt.chat import Example, Renderer
+from kskt.sampling import sample
+from kskt.trace import Completion
+from kskt.training import workers
+from kskt.training.logprobs import autocast, micro_batches, token_logprobs
+from kskt.training.regularizer import Regularizer
+from kskt.training.schedule import PlannedStep
+
+# From a row's number and its group of completions. None means that there is no reward to be had.
+Reward = Callable[[int, list[Completion]], Sequence[float | None]]
+
+
+def advantages(rewards: Sequence[float | None]) -> list[float | None]:
+    """Rewards standardized within their group. A sample without one is left out, not zero."""
+    given = [reward for reward in rewards if reward is not None]
+    if len(given) < 2:
+        return [None] * len(rewards)
+    mean, spread = statistics.fmean(given), statistics.stdev(given) + 1e-4
+    return [None if reward is None else (reward - mean) / spread for reward in rewards]
+
+
+def token_advantages(advantage: float, information: Tensor, k: float) -> Tensor:
+    """A (1 + k s) for A > 0 and A (1 - k s) for A < 0, with s = 1 - exp(-max(m, 0)).
+
+    `information` is m = log p(token | profile, context) - log p(token | context), so s is the
+    part of the token's probability that is owed to the profile.
+    """
+    specific = 1 - torch.exp(-information.clamp_min(0))
+    return advantage + abs(advantage) * k * specific
+
+
+def token_losses(policy: Tensor, reference: Tensor, advantage: Tensor, kl: float) -> Tensor:
+    ratio, gap = torch.exp(policy - policy.detach()), reference - policy
+    return -ratio * advantage + kl * (gap.exp() - gap - 1)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    with_profile: list[int]
+    without_profile: list[int]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    example: Example
+    without_profile: Example
+    advantage: float
+
+
+@dataclass
+class RAPO:
+    model: Any
+    reference: Any
+    renderer: Renderer
+    prompts: Sequence[Prompt]
+    reward: Reward
+    group_size: int
+    max_new_tokens: int
+    temperature: float
+    k: float
+    kl: float
+    micro_batch_tokens: int
+
+    def __call__(self, step: PlannedStep) -> dict[str, float]:
+        rollouts, rewards = self._roll_out(workers.share(step.rows))
+        given = [reward for reward in rewards if reward is not None]
+        mine = {
+            "labels": sum(sum(rollout.example.trained) for rollout in rollouts),
+            "rollouts": len(rollouts),
+            "rewarded": float(len(given)),
+        }
+        everyone = workers.totals(mine, self.model.device)
+        regularizer = Regularizer(self.model, step.losses, everyone["rollouts"])
+        total = 0.0
+        for batch in micro_batches(rollouts, lambda r: len(r.example.ids), self.micro_batch_tokens):
+            examples = [rollout.example for rollout in batch]
+            before = self._frozen(self.reference, examples)
+            now, auxiliary = token_logprobs(
+                self.model, examples, temperature=self.temperature, auxiliary=True
+            )
+            blind = self._frozen(self.model, [r.without_profile for r in batch]) if self.k else now
+            weights = [
+                token_advantages(rollout.advantage, (seeing - unseeing).detach(), self.k)
+                for rollout, seeing, unseeing in zip(batch, now, blind, strict=True)
+            ]
+            losses = token_losses(torch.cat(now), torch.cat(before), torch.cat(weights), self.kl)
+            loss = losses.sum() / everyone["labels"]
+            (loss + regularizer.loss(auxiliary)).backward()
+            total += loss.item()
+        return {
+            "loss": total,
+            "reward": sum(given) / max(everyone["rewarded"], 1),
+            "missing_rewards": len(rewards) - len(given),
+            "tokens": sum(len(rollout.example.ids) for rollout in rollouts),
+        } | regularizer.finish()
+
+    @torch.no_grad()
+    def _frozen(self, model: Any, examples: list[Example]) -> tuple[Tensor, ...]:
+        return token_logprobs(model, examples, temperature=self.temperature)[0]
+
+    def _roll_out(self, rows: Sequence[int]) -> tuple[list[Rollout], list[float | None]]:
+        self.model.eval()
+        with autocast(self.model):
+            groups = sample(
+                self.model,
+                self.renderer,
+                [self.prompts[row].with_profile for row in rows],
+                max_new_tokens=self.max_new_tokens,
+                temperature=self.temperature,
+                count=self.group_size,
+            )
+        self.model.train()
+        rollouts: list[Rollout] = []
+        rewards: list[float | None] = []
+        for row, group in zip(rows, groups, strict=True):
+            prompt = self.prompts[row]
+            scores = self.reward(row, [self.renderer.read(tokens) for tokens in group])
+            rewards += scores
+            for tokens, advantage in zip(group, advantages(scores), strict=True):
+                if advantage is not None:
+                    seeing = Example.of(prompt.with_profile, tokens)
+                    blind = Example.of(prompt.without_profile, tokens)
+                    rollouts.append(Rollout(seeing, blind, advantage))
+        return rollouts, rewards
