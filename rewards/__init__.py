@@ -1,0 +1,5 @@
+"""The APC score and the reward built on it. Scoring needs only torch and transformers."""
+
+from rewards.apc import APCScorer
+
+__all__ = ["APCScorer"]

@@ -1,0 +1,38 @@
+"""Measures of a reply's wording that need no model."""
+
+import re
+
+# A Chinese character counts as a word.
+WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+")
+STAGE_DIRECTION = re.compile(r"\*[^*]*\*|\([^()]*\)|（[^（）]*）")
+NAME_PART = 3
+
+
+def words(text: str) -> list[str]:
+    return WORD.findall(text.casefold())
+
+
+def _ngrams(text: str, n: int) -> list[tuple[str, ...]]:
+    found = words(text)
+    return [tuple(found[i : i + n]) for i in range(len(found) - n + 1)]
+
+
+def copied(text: str, source: str, n: int = 6) -> float:
+    """The share of the text's words that lie in a run of `n` words also found in `source`."""
+    known = set(_ngrams(source, n))
+    covered = {i + k for i, gram in enumerate(_ngrams(text, n)) if gram in known for k in range(n)}
+    return len(covered) / max(len(words(text)), 1)
+
+
+def repetition(text: str) -> float:
+    """The share of three-word runs that came earlier in the text."""
+    grams = _ngrams(text, 3)
+    return 1 - len(set(grams)) / len(grams) if grams else 0.0
+
+
+def third_person(reply: str, name: str) -> bool:
+    """Whether the character starts a spoken sentence with their own name, as its subject."""
+    parts = [name, *(part for part in name.split() if len(part) >= NAME_PART)]
+    names = "|".join(map(re.escape, parts))
+    subject = rf"(?:^|[.!?。！？]\s*)(?:{names})(?:['’]s\s|\s+(?!here\b)[a-z]|[\u3400-\u9fff])"
+    return bool(name) and bool(re.search(subject, STAGE_DIRECTION.sub("", reply).strip()))
