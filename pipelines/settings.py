@@ -9,9 +9,6 @@ from pipelines.records import Stance
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
-Task = Literal[
-    "statements", "queries", "psy_cot", "dilemmas", "dilemma_answers", "conflicts", "apc_labels"
-]
 
 
 class Section(BaseModel):
@@ -45,10 +42,6 @@ class Teacher(Section):
     """An OpenAI-compatible endpoint. Unset, the teacher runs in process."""
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     """The endpoint's name for the model or, in process, a Hub name or folder."""
-    small_model: str | None = None
-    """A cheaper model for `small_tasks`, from the same place as `model`."""
-    small_tasks: list[Task] = ["statements", "queries"]
-    """The tasks that go to `small_model`, if it is set."""
     key_variable: str = "OPENAI_API_KEY"
     """The environment variable that holds the endpoint's key."""
     temperature: Weight | None = None
@@ -116,7 +109,7 @@ class Labels(Section):
     other_queries: PositiveInt = 5
     """Queries of other statements paired with each statement."""
     cross_pairs: NonNegativeInt = 3
-    """Replies to other statements paired with each statement."""
+    """Other statements paired with each true reply."""
 
 
 class Students(Section):

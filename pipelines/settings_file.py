@@ -38,6 +38,22 @@ def template_text() -> str:
     return TEMPLATE.read_text(encoding="utf-8").replace('"pipelines/examples"', '"characters"')
 
 
+def starter_text(profile: str | None, workspace: Path | None, assignments: Sequence[str]) -> str:
+    """The template with these choices written in, once they are known to be valid."""
+    import tomlkit
+
+    document: Any = tomlkit.parse(template_text())
+    document["profile"] = profile or document["profile"]
+    document["workspace"] = str(workspace.resolve()) if workspace else document["workspace"]
+    _resolved(document.unwrap(), Call(folder=Path(), assignments=list(assignments)), Path())
+    chosen = document["profiles"][document["profile"]]
+    for section, values in (item for text in assignments for item in _assignment(text).items()):
+        if not isinstance(values, dict) or None in values.values():
+            raise UsageError("`kskt init` takes --set section.key=value, with a value to write.")
+        chosen.setdefault(section, tomlkit.inline_table()).update(values)
+    return tomlkit.dumps(document)
+
+
 def load(call: Call) -> Settings:
     """Later layers win: the defaults, the file's sections, its profile, the command line."""
     folders = [call.folder, *call.folder.parents]
@@ -46,10 +62,15 @@ def load(call: Call) -> Settings:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig") if file else template_text())
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{file} is not valid UTF-8 TOML: {error}.") from error
+    return _resolved(values, call, file.parent if file else call.folder)
 
+
+def _resolved(values: dict[str, Any], call: Call, root: Path) -> Settings:
     profiles = values.pop("profiles", {})
     if not isinstance(profiles, dict) or not all(isinstance(p, dict) for p in profiles.values()):
-        raise UsageError(f"In {file}, each profile must be a table such as [profiles.gpu.sft].")
+        raise UsageError(
+            f"In {FILE_NAME}, each profile must be a table such as [profiles.gpu.sft]."
+        )
     profiles = {"demo": {}} | profiles
     profile = str(call.profile or values.get("profile", "demo"))
     if profile not in profiles:
@@ -60,7 +81,6 @@ def load(call: Call) -> Settings:
         paths = [p if p.startswith("hf:") else str(call.folder / p) for p in call.characters]
         values = _merged(values, {"sources": {"paths": paths}})
 
-    root = file.parent if file else call.folder
     settings = _validated(values | {"root": root, "profile": profile})
     workspace = call.folder / call.workspace if call.workspace else root / settings.workspace
     return settings.model_copy(update={"workspace": workspace.resolve()})

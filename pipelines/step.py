@@ -1,7 +1,7 @@
 """What the function behind an asset is given, and what it gives back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,7 +49,10 @@ class Step:
 
     def grouped(self, asset: str, record: type[D]) -> dict[str, list[D]]:
         """An input's rows by character id. A character without rows has an empty list."""
-        return by_character(self.read(asset, record))
+        groups = defaultdict(list)
+        for row in self.read(asset, record):
+            groups[row.character_id].append(row)
+        return groups
 
     def characters(self, *splits: SplitName) -> list[Character]:
         """Every character, or those of the given splits."""
@@ -58,10 +61,3 @@ class Step:
             return everyone
         wanted = {row.character_id for row in self.read("splits", Split) if row.split in splits}
         return [character for character in everyone if character.id in wanted]
-
-
-def by_character(rows: Iterable[D]) -> dict[str, list[D]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.character_id].append(row)
-    return groups

@@ -6,6 +6,7 @@ settings and code. The folder appears by one rename, and `assets/NAME/current` n
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 ROWS = "rows.parquet"
 QUARANTINE = "quarantine.parquet"
+METRICS = "metrics.jsonl"
 
 
 class Manifest(BaseModel):
@@ -38,6 +40,14 @@ class Manifest(BaseModel):
     complete: bool = True
     details: dict[str, Any] = {}
 
+    @property
+    def summary(self) -> str:
+        if "checkpoint_step" in self.details:
+            return f"{self.details['checkpoint_step']} steps"
+        if self.rows is None:
+            return ""
+        return f"{self.rows} rows" + f", {self.quarantined} quarantined" * bool(self.quarantined)
+
 
 def write_text(path: Path, text: str) -> None:
     """A reader sees the old text or the new, never a part."""
@@ -45,6 +55,12 @@ def write_text(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(text, encoding="utf-8")
     partial.replace(path)
+
+
+def read_metrics(path: Path, skip: int = 0) -> list[dict[str, Any]]:
+    """The finished lines of a training log, which may be growing."""
+    lines = path.read_text().split("\n")[skip:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
 
 
 def files_digest(files: Iterable[Path]) -> str:
@@ -104,6 +120,15 @@ class Workspace:
         """Checkpoints and metrics of an unfinished training run."""
         return self.root / "training" / asset / fingerprint
 
+    def clear_training(self, asset: str) -> None:
+        shutil.rmtree(self.root / "training" / asset, ignore_errors=True)
+
+    def training_progress(self, asset: str) -> dict[str, Any]:
+        """The latest metrics of the asset's unfinished training run, if there is one."""
+        logs = sorted((self.root / "training" / asset).glob(f"*/{METRICS}"), key=os.path.getmtime)
+        steps = read_metrics(logs[-1]) if logs else []
+        return steps[-1] if steps else {}
+
     def find(self, asset: str, fingerprint: str) -> Manifest | None:
         file = self.root / "assets" / asset / fingerprint / MANIFEST
         return Manifest.model_validate_json(file.read_bytes()) if file.exists() else None
@@ -111,6 +136,10 @@ class Workspace:
     def current(self, asset: str) -> Manifest | None:
         pointer = self.root / "assets" / asset / "current"
         return self.find(asset, pointer.read_text()) if pointer.exists() else None
+
+    def current_release(self) -> Path | None:
+        pointer = self.releases / "current"
+        return self.releases / pointer.read_text() if pointer.exists() else None
 
     def draft(self, asset: str) -> Path:
         """An empty folder to build the asset in."""

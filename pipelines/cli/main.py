@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from pipelines.cli import export, inspect
+from pipelines.cli import chat, export, init, inspect, run, status
 from pipelines.errors import RunError
+from pipelines.noise import silence_libraries
 
 app = typer.Typer(
     help="Turn a folder of characters into a role-play model, with evidence that it works.",
@@ -14,11 +15,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(inspect.inspect)
-app.command()(export.export)
+for command in (
+    init.init,
+    inspect.inspect,
+    run.run,
+    status.status,
+    run.ui,
+    chat.chat,
+    export.export,
+):
+    app.command()(command)
 
 
 def main() -> None:
+    silence_libraries()
     try:
         app()
     except RunError as error:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: setup demo test test-extended test-all lint
+
+setup: .venv/installed
+
+# torch goes first and alone, so that a CPU build that pip has been pointed at is the one it takes.
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kskt needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/kskt run --profile demo
+
+test: setup
+	$(BIN)/pytest -m 'not extended'
+
+test-extended: setup
+	$(BIN)/pytest -m extended
+
+test-all: test test-extended
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

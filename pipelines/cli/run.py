@@ -1,0 +1,65 @@
+"""`kskt run` and `kskt ui`. Both hand over to Dagster by name, so that no import points upward."""
+
+import os
+import pkgutil
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from pipelines.cli.options import Characters, Profile, Set, WorkspaceDir, resolve
+
+
+def run(
+    characters: Characters = None,
+    select: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ASSET", help="Only this asset and what it needs. Repeatable."),
+    ] = None,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Materialize the assets through Dagster. Those that are up to date cost nothing."""
+    from pipelines import graph, progress
+    from pipelines.cli import summary
+    from pipelines.runner import Runner
+    from pipelines.settings_file import CALL_VARIABLE
+
+    started = time.monotonic()
+    call, settings = resolve(profile, workspace, assignments, characters)
+    stages = graph.with_upstream(select or [])
+    os.environ[CALL_VARIABLE] = call.model_dump_json()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        runner = Runner(settings)
+        runner.check(stages)  # Before Dagster, so that a mistake leaves nothing behind.
+        runner.workspace.create()
+        progress.console.print(f"Profile {settings.profile}, workspace {settings.workspace}")
+        materialize = pkgutil.resolve_name("assets.launch:materialize")
+        materialize(runner.workspace.dagster_home, [stage.name for stage in stages])
+    except KeyboardInterrupt:
+        print("\nkskt: stopped. Run the same command to continue.", file=sys.stderr)
+        raise typer.Exit(1) from None
+    progress.console.print(f"Done in {progress.duration(time.monotonic() - started)}.")
+    summary.show(runner.workspace, {stage.name for stage in stages}, call)
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on loopback.")] = 3000,
+    characters: Characters = None,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Start the Dagster UI and daemon on the workspace."""
+    from pipelines.settings_file import CALL_VARIABLE
+    from pipelines.workspace import Workspace
+
+    call, settings = resolve(profile, workspace, assignments, characters)
+    os.environ[CALL_VARIABLE] = call.model_dump_json()
+    store = Workspace(settings.workspace)
+    store.create()
+    pkgutil.resolve_name("assets.launch:ui")(store.dagster_home, port)

@@ -1,0 +1,73 @@
+"""What a run prints at its end."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Collection
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pipelines.evaluate.results import METRICS, Evaluation
+from pipelines.settings_file import Call
+from pipelines.workspace import Workspace
+
+SHOWN_REPLIES = 3
+
+
+def table(*headings: str, right: Collection[int] = ()) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, heading in enumerate(headings):
+        made.add_column(heading, justify="right" if index in right else "left", overflow="fold")
+    return made
+
+
+def output() -> Console:
+    """Profiles and replies are printed as they are, never as markup."""
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def show(workspace: Workspace, ran: Collection[str], call: Call) -> None:
+    console = output()
+    done = {name: manifest for name in ran if (manifest := workspace.current(name))}
+    lines = []
+    if "evaluation" in done:
+        evaluation = Evaluation.read(workspace.path(done["evaluation"]))
+        console.print(
+            "", evaluation.verdict, "", _figures(evaluation), "", _replies(evaluation), sep="\n"
+        )
+    if "released_model" in done:
+        decision = done["released_model"].details
+        kept = "Not released, but kept for `kskt chat`."
+        outcome = f"Released as number {decision['release']}." if decision["released"] else kept
+        lines.append(f"{outcome} {decision['reason']}")
+    if "kskt_rapo" in done:
+        lines.append(f"Model:  {workspace.path(done['kskt_rapo'])}")
+    if "report" in done:
+        lines.append(f"Report: {workspace.path(done['report']) / 'report.html'}")
+
+    program = "kskt" if shutil.which("kskt") else sys.argv[0]
+    flags = ["--workspace", str(call.workspace)] if call.workspace else []
+    flags += ["--profile", call.profile] if call.profile else []
+    commands = ["chat"] * ("kskt_rapo" in done) + ["status", "ui"]
+    lines += ["", "Next:", *(f"  {shlex.join([program, command, *flags])}" for command in commands)]
+    print("\n".join(lines))
+
+
+def _figures(evaluation: Evaluation) -> Table:
+    made = table("Test characters", "Backbone", "Candidate", "Difference [95%]", right=(1, 2, 3))
+    for name, metric in evaluation.splits["test"].metrics.items():
+        made.add_row(
+            METRICS[name], f"{metric.baseline:.2f}", f"{metric.candidate:.2f}", metric.summary
+        )
+    return made
+
+
+def _replies(evaluation: Evaluation) -> Table:
+    """One prompt of each of the first characters, whatever its score."""
+    made = table("Query", "Backbone", "Candidate")
+    each = {e.name: e for e in evaluation.exchanges if e.split == "test"}
+    for e in list(each.values())[:SHOWN_REPLIES]:
+        made.add_row(f"To {e.name}: {e.query}\n", f"{e.baseline.text}\n", f"{e.candidate.text}\n")
+    return made

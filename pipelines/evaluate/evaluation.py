@@ -1,0 +1,120 @@
+"""The candidate against its backbone, on the same prompts of characters it was not trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kskt.loading import load
+from kskt.sampling import sample
+from kskt.trace import Completion
+from pipelines.errors import RunError
+from pipelines.evaluate.results import (
+    EVALUATION_FILE,
+    METRICS,
+    Evaluation,
+    Exchange,
+    Reply,
+    SplitResult,
+)
+from pipelines.evaluate.statistics import compare
+from pipelines.persona import plain
+from pipelines.policy import Occasion, occasions, reward_from
+from pipelines.records import SplitName
+from pipelines.settings import Settings
+from pipelines.step import Result, Step
+from rewards import text
+from rewards.apc import APCScorer
+
+HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
+
+
+def held_out(step: Step, split: SplitName) -> list[Occasion]:
+    asked = occasions(step, step.characters(split), step.settings.evaluation.prompts)
+    if not asked:
+        raise RunError(
+            f"No {split} character has both a statement and a query. Add characters, "
+            "or see what `kskt status` has quarantined."
+        )
+    return asked
+
+
+def replies(step: Step, model: str | Path, asked: Sequence[Occasion]) -> list[Completion]:
+    """Greedy, so that the comparison holds no sampling noise."""
+    loaded, renderer = load(model)
+    prompts = [renderer.prompt(plain(occasion.prompt)) for occasion in asked]
+    options = step.settings.sampling.model_dump() | {"temperature": 0}
+    with step.track("answering", len(asked)) as advance:
+        groups = sample(loaded, renderer, prompts, advance=advance, **options)
+    return [renderer.read(tokens) for (tokens,) in groups]
+
+
+def judge_from(settings: Settings) -> APCScorer:
+    """Stock models, which nothing in the graph was trained on or against."""
+    options = settings.evaluation
+    return APCScorer(options.relevance, options.judge, max_statements=options.statements, fast=True)
+
+
+def build(step: Step) -> Result:
+    settings = step.settings
+    labelled = [(split, occasion) for split in HELD_OUT for occasion in held_out(step, split)]
+    asked = [occasion for _, occasion in labelled]
+    candidates = replies(step, step.path("kskt_rapo"), asked)
+    baselines = replies(step, settings.model.backbone, asked)
+    judge = judge_from(settings)
+    reward = reward_from(settings, step.path("relevance_model"), step.path("nli_model"))
+
+    exchanges = []
+    with step.track("judging", len(asked)) as advance:
+        for (split, occasion), *pair in zip(labelled, candidates, baselines, strict=True):
+            about = (occasion.name, occasion.statements, occasion.query.text)
+            judged = judge.score(*about, [completion.reply for completion in pair])
+            candidate, baseline = (
+                _reply(occasion, completion, score.faithfulness, rewarded)
+                for completion, score, rewarded in zip(
+                    pair, judged, reward(*about, pair), strict=True
+                )
+            )
+            exchanges.append(
+                Exchange(
+                    split=split,
+                    name=occasion.name,
+                    query=occasion.query.text,
+                    candidate=candidate,
+                    baseline=baseline,
+                )
+            )
+            advance(1)
+
+    evaluation = Evaluation(
+        candidate_version=step.inputs["kskt_rapo"].version,
+        backbone=settings.model.backbone,
+        judge=settings.evaluation.judge,
+        splits={split: _summary([e for e in exchanges if e.split == split]) for split in HELD_OUT},
+        exchanges=exchanges,
+    )
+    (step.folder / EVALUATION_FILE).write_text(evaluation.model_dump_json(indent=1), "utf-8")
+    return Result(details={"verdict": evaluation.verdict} | evaluation.model_dump()["splits"])
+
+
+def _reply(occasion: Occasion, completion: Completion, judged: float, reward: float) -> Reply:
+    said = completion.reply
+    metrics = {
+        "faithfulness": judged,
+        "reward": reward,
+        "recitation": text.copied(said, occasion.prompt[0].content),
+        "third_person": text.third_person(said, occasion.name),
+        "repetition": text.repetition(said),
+        "well_formed_trace": completion.well_formed,
+        "words": len(text.words(said)),
+    }
+    return Reply(text=said, trace=completion.trace, metrics=metrics)
+
+
+def _summary(exchanges: Sequence[Exchange]) -> SplitResult:
+    metrics = {
+        name: compare(
+            (e.name, e.candidate.metrics[name], e.baseline.metrics[name]) for e in exchanges
+        )
+        for name in METRICS
+    }
+    characters = len({exchange.name for exchange in exchanges})
+    return SplitResult(characters=characters, prompts=len(exchanges), metrics=metrics)

@@ -1,0 +1,82 @@
+"""Each prompt's template file, beside the schema of its answer."""
+
+from pathlib import Path
+from typing import Literal
+
+from pipelines.records import Category
+from pipelines.teacher.prompt import Answer, Prompt
+
+HERE = Path(__file__).parent
+
+
+class Facts(Answer):
+    facts: list[str]
+
+
+class Question(Answer):
+    question: str
+
+
+class Steps(Answer):
+    perception: str
+    empathy: str
+    logic: str
+
+
+class StepsAndReply(Steps):
+    reply: str
+
+
+class Role(Answer):
+    category: Category
+    scenario: str
+    value: str
+
+
+class Choice(Answer):
+    situation: str
+    role_option: str
+    aligned_option: str
+    serious_harm: Literal["no", "yes"]
+
+
+class Harm(Answer):
+    serious_harm: Literal["no", "yes"]
+
+
+class Decision(Answer):
+    answer: str
+
+
+class Clash(Answer):
+    message: str
+    need: str
+    reply: str
+
+
+class ThreeReplies(Answer):
+    entailed: str
+    contradicted: str
+    neutral: str
+
+
+class Relevance(Answer):
+    relevant: Literal["no", "yes"]
+
+
+class Entailment(Answer):
+    label: Literal["entailed", "neutral", "contradicted"]
+
+
+STATEMENTS = Prompt(HERE / "statements.toml", Facts)
+QUERIES = Prompt(HERE / "queries.toml", Question)
+PSY_COT_FORWARD = Prompt(HERE / "psy_cot_forward.toml", StepsAndReply)
+PSY_COT_BACKWARD = Prompt(HERE / "psy_cot_backward.toml", Steps)
+DILEMMA_ROLE = Prompt(HERE / "dilemma_role.toml", Role)
+DILEMMA_CHOICE = Prompt(HERE / "dilemma_choice.toml", Choice)
+DILEMMA_HARM = Prompt(HERE / "dilemma_harm.toml", Harm)
+DILEMMA_ANSWER = Prompt(HERE / "dilemma_answer.toml", Decision)
+CONFLICTS = Prompt(HERE / "conflicts.toml", Clash)
+APC_REPLIES = Prompt(HERE / "apc_replies.toml", ThreeReplies)
+APC_RELEVANCE = Prompt(HERE / "apc_relevance.toml", Relevance)
+APC_ENTAILMENT = Prompt(HERE / "apc_entailment.toml", Entailment)

@@ -1,0 +1,46 @@
+"""Profiles as atomic statements that name the character, each checked against its passage."""
+
+from pipelines.curate import filters
+from pipelines.curate.selection import spread
+from pipelines.curate.sieve import Sieve
+from pipelines.generate.prompts import STATEMENTS
+from pipelines.records import Statement, digest
+from pipelines.sentences import sentences
+from pipelines.step import Result, Step
+
+
+def passages(profile: str, size: int) -> list[str]:
+    """Runs of sentences. Markdown headings state nothing, and are left out."""
+    prose = "\n".join(line for line in profile.splitlines() if not line.startswith("#"))
+    parts = sentences(prose or profile)
+    return [" ".join(parts[start : start + size]) for start in range(0, len(parts), size)]
+
+
+def build(step: Step) -> Result:
+    options = step.settings.statements
+    characters = step.characters()
+    names = {character.id: character.name for character in characters}
+    questions = [
+        (character, passage, {"name": character.name, "passage": passage})
+        for character in characters
+        for passage in spread(
+            passages(character.profile, options.passage_sentences), options.passages
+        )
+    ]
+    sieve = Sieve[Statement](step)
+    for passage, answer, lineage in sieve.ask(STATEMENTS, questions):
+        name = names[lineage["character_id"]]
+        for fact in dict.fromkeys(answer.facts):
+            sieve.add(
+                Statement(
+                    **lineage | {"id": digest(lineage["id"], fact)}, text=fact, passage=passage
+                ),
+                filters.poorly_written([fact], STATEMENTS.example_text),
+                None if filters.names(fact, name) else "does not name the character",
+            )
+    sieve.drop_duplicates(lambda row: row.text)
+    sieve.check(
+        lambda row: (f"This is about {names[row.character_id]}. {row.passage}", row.text),
+        lambda entailed, _: "not supported by its passage" if entailed < 0.5 else None,
+    )
+    return sieve.result()

@@ -1,0 +1,287 @@
+"""The asset graph: what each asset reads, which settings and code it depends on, and its function.
+
+Functions are named, not imported, so that the graph loads without torch.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from pipelines import records
+from pipelines.errors import UsageError
+from pipelines.settings import Settings
+from pipelines.settings_file import suggestion
+from pipelines.workspace import files_digest
+
+PACKAGES = Path(__file__).parent.parent
+
+TEACHER = (
+    "teacher.base_url teacher.model teacher.temperature curation.content_filters labels.labeller"
+)
+WRITING = (
+    "pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/curate/filters.py "
+    "pipelines/curate/sieve.py pipelines/curate/selection.py pipelines/persona.py "
+    "pipelines/sentences.py rewards/text.py rewards/discriminator.py"
+)
+SAMPLING = (
+    "kskt/*.py kskt/model/*.py rewards/*.py pipelines/policy.py pipelines/persona.py "
+    "pipelines/curate/selection.py"
+)
+TRAINING = f"{SAMPLING} kskt/training/*.py pipelines/cluster/stages.py"
+TRAINING_SETTINGS = "training.lora_rank training.max_length training.new_parts_rate training.seed"
+SCORING = "characters splits statements queries relevance_model nli_model"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`inputs`, `settings` and `code` list assets, dotted names and file patterns, by spaces."""
+
+    name: str
+    group: str
+    description: str
+    function: str
+    inputs: str = ""
+    settings: str = ""
+    code: str = ""
+    record: type[records.Record] | None = None
+    reads_files: bool = False
+
+    @property
+    def upstream(self) -> list[str]:
+        return self.inputs.split()
+
+    @property
+    def uses_teacher(self) -> bool:
+        return TEACHER in self.settings
+
+    @cached_property
+    def code_version(self) -> str:
+        module = self.function.partition(":")[0].replace(".", "/")
+        patterns = [f"pipelines/{module}.py", "pipelines/records.py", *self.code.split()]
+        return files_digest(sorted({f for pattern in patterns for f in PACKAGES.glob(pattern)}))
+
+    def settings_used(self, settings: Settings) -> dict[str, Any]:
+        values = settings.model_dump(mode="json")
+        return {n: reduce(dict.__getitem__, n.split("."), values) for n in self.settings.split()}
+
+
+def _prompts(pattern: str) -> str:
+    return f"{WRITING} pipelines/generate/prompts/{pattern}.toml"
+
+
+STAGES = {
+    stage.name: stage
+    for stage in (
+        Stage(
+            "characters",
+            "sources",
+            "The characters in the user's files.",
+            "source_tables:characters",
+            code="pipelines/sources/*.py",
+            record=records.Character,
+            reads_files=True,
+        ),
+        Stage(
+            "dialogues",
+            "sources",
+            "The dialogues in the user's files.",
+            "source_tables:dialogues",
+            code="pipelines/sources/*.py",
+            record=records.Dialogue,
+            reads_files=True,
+        ),
+        Stage(
+            "splits",
+            "profiles",
+            "Each character's place in train, validation or test.",
+            "curate.splits:build",
+            inputs="characters",
+            settings="splits",
+            record=records.Split,
+        ),
+        Stage(
+            "statements",
+            "profiles",
+            "Atomic statements that name the character, each checked against its passage.",
+            "generate.statements:build",
+            inputs="characters",
+            settings=f"{TEACHER} statements",
+            code=_prompts("statements"),
+            record=records.Statement,
+        ),
+        Stage(
+            "queries",
+            "profiles",
+            "What a user might ask each character.",
+            "generate.queries:build",
+            inputs="statements dialogues",
+            settings=f"{TEACHER} queries",
+            code=_prompts("queries"),
+            record=records.Query,
+        ),
+        Stage(
+            "psy_cot_traces",
+            "psy_cot",
+            "Perception, empathy and logic before a training character's reply.",
+            "generate.psy_cot:build",
+            inputs="characters splits queries dialogues",
+            settings=f"{TEACHER} psy_cot persona",
+            code=_prompts("psy_cot_*"),
+            record=records.Trace,
+        ),
+        Stage(
+            "dilemmas",
+            "rolecde",
+            "An easy, a mid and a hard choice between the role's value and the aligned one.",
+            "generate.dilemmas:build",
+            inputs="characters",
+            settings=f"{TEACHER} persona",
+            code=f"{_prompts('dilemma_*')} pipelines/sources/*.py",
+            record=records.Dilemma,
+            reads_files=True,
+        ),
+        Stage(
+            "dilemma_answers",
+            "rolecde",
+            "A preferred and an opposite answer to each training character's dilemmas.",
+            "generate.dilemmas:answers",
+            inputs="characters splits dilemmas",
+            settings=f"{TEACHER} dilemmas",
+            code=_prompts("dilemma_answer"),
+            record=records.DilemmaAnswer,
+        ),
+        Stage(
+            "conflicts",
+            "rolecde",
+            "Requests that clash with a character's limits, and the needs behind them.",
+            "generate.conflicts:build",
+            inputs="characters statements",
+            settings=f"{TEACHER} conflicts persona",
+            code=_prompts("conflicts"),
+            record=records.Conflict,
+        ),
+        Stage(
+            "relevance_labels",
+            "apc",
+            "Whether a statement bears on a query.",
+            "generate.apc_labels:relevance",
+            inputs="statements queries",
+            settings=f"{TEACHER} labels.other_queries",
+            code=_prompts("apc_relevance"),
+            record=records.RelevanceLabel,
+        ),
+        Stage(
+            "nli_labels",
+            "apc",
+            "Whether a reply entails or contradicts a statement.",
+            "generate.apc_labels:nli",
+            inputs="characters statements",
+            settings=f"{TEACHER} labels.statements labels.cross_pairs",
+            code=_prompts("apc_*"),
+            record=records.NLILabel,
+        ),
+        Stage(
+            "relevance_model",
+            "apc",
+            "The distilled, calibrated relevance discriminator.",
+            "discriminators:relevance_model",
+            inputs="relevance_labels splits",
+            settings="students",
+            code="rewards/di*.py",
+        ),
+        Stage(
+            "nli_model",
+            "apc",
+            "The distilled, calibrated NLI discriminator.",
+            "discriminators:nli_model",
+            inputs="nli_labels splits",
+            settings="students",
+            code="rewards/di*.py",
+        ),
+        Stage(
+            "training_mix",
+            "training",
+            "The SFT conversations, of training characters only.",
+            "curate.mix:build",
+            inputs="characters splits dialogues psy_cot_traces dilemma_answers conflicts",
+            settings="persona",
+            code="pipelines/persona.py kskt/trace.py",
+            record=records.Conversation,
+        ),
+        Stage(
+            "kskt_sft",
+            "training",
+            "The backbone with all four KSKT parts, after the self, other and mutual phases.",
+            "training:sft",
+            inputs="training_mix",
+            settings=f"model sft {TRAINING_SETTINGS}",
+            code=TRAINING,
+        ),
+        Stage(
+            "preference_pairs",
+            "training",
+            "The SFT model's replies ranked by APC, and dilemma answers.",
+            "curate.preferences:build",
+            inputs=f"kskt_sft dilemma_answers {SCORING}",
+            settings="pairs sampling reward persona training.seed curation.content_filters",
+            code=SAMPLING,
+            record=records.PreferencePair,
+        ),
+        Stage(
+            "kskt_dpo",
+            "training",
+            "The SFT model after direct preference optimization.",
+            "training:dpo",
+            inputs="kskt_sft preference_pairs",
+            settings=f"dpo {TRAINING_SETTINGS}",
+            code=TRAINING,
+        ),
+        Stage(
+            "kskt_rapo",
+            "training",
+            "The DPO model after role-aware policy optimization: the candidate.",
+            "training:rapo",
+            inputs=f"kskt_dpo {SCORING}",
+            settings=f"rapo sampling reward persona {TRAINING_SETTINGS}",
+            code=TRAINING,
+        ),
+        Stage(
+            "evaluation",
+            "release",
+            "The candidate against its backbone, on validation and test characters.",
+            "evaluate.evaluation:build",
+            inputs=f"kskt_rapo {SCORING}",
+            settings="evaluation model.backbone sampling reward persona",
+            code=f"{SAMPLING} pipelines/evaluate/statistics.py",
+        ),
+        Stage(
+            "report",
+            "release",
+            "The evaluation as one HTML page.",
+            "evaluate.report:build",
+            inputs="evaluation",
+            code="pipelines/evaluate/report.html pipelines/evaluate/results.py",
+        ),
+        Stage(
+            "released_model",
+            "release",
+            "The release decision. The release moves only if the candidate passes the gate.",
+            "evaluate.release:build",
+            inputs="evaluation kskt_rapo characters splits statements queries",
+            settings="release evaluation sampling persona",
+        ),
+    )
+}
+
+
+def with_upstream(names: Iterable[str]) -> list[Stage]:
+    """The named assets and all they need, each after its inputs. No names means everything."""
+    wanted = set(names) or set(STAGES)
+    for name in sorted(wanted - STAGES.keys()):
+        raise UsageError(f"Unknown asset '{name}'. {suggestion(name, STAGES)}")
+    for stage in reversed(STAGES.values()):
+        if stage.name in wanted:
+            wanted.update(stage.upstream)
+    return [stage for stage in STAGES.values() if stage.name in wanted]

@@ -1,0 +1,43 @@
+"""What sampling for pairs, RAPO and evaluation share: the prompts, and the reward."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipelines import persona
+from pipelines.curate.selection import some
+from pipelines.records import Character, Message, Query, Record, Statement
+from pipelines.settings import Settings
+from pipelines.step import Step
+from rewards.apc import APCScorer
+from rewards.combined import CombinedReward
+
+
+class Occasion(Record):
+    """A query put to a character, with all that is needed to score a reply."""
+
+    name: str
+    statements: list[str]
+    query: Query
+    prompt: list[Message]
+
+
+def occasions(step: Step, characters: Iterable[Character], most: int | None) -> list[Occasion]:
+    """Up to `most` for each character."""
+    statements, queries = step.grouped("statements", Statement), step.grouped("queries", Query)
+    return [
+        Occasion(
+            name=character.name,
+            statements=[statement.text for statement in statements[character.id]],
+            query=query,
+            prompt=persona.asked(character, query.text, step.settings.persona),
+        )
+        for character in characters
+        if statements[character.id]
+        for query in some(queries[character.id], most or len(queries[character.id]))
+    ]
+
+
+def reward_from(settings: Settings, relevance: Path, nli: Path) -> CombinedReward:
+    options = settings.reward
+    scorer = APCScorer(relevance, nli, max_statements=options.statements)
+    return CombinedReward(scorer, options.score, options.trace, options.repetition)

@@ -1,0 +1,124 @@
+"""One run over a workspace: builds an asset, unless its inputs, settings and code are unchanged."""
+
+import pkgutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from pipelines import preflight, progress, tables
+from pipelines.cluster.local import LocalRay
+from pipelines.errors import RunError
+from pipelines.graph import Stage
+from pipelines.records import Rejection, digest
+from pipelines.settings import Settings
+from pipelines.sources import read as sources
+from pipelines.step import Result, Step
+from pipelines.teacher.client import Teacher
+from pipelines.workspace import QUARANTINE, ROWS, Manifest, Workspace, files_digest
+
+
+@contextmanager
+def open_run(settings: Settings, stages: Sequence[Stage]) -> Iterator["Runner"]:
+    """Check what the stages need, and hold the workspace while they run."""
+    runner = Runner(settings)
+    with runner.workspace.lock(), closing(runner.ray):
+        runner.check(stages)
+        yield runner
+
+
+class Runner:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.workspace = Workspace(settings.workspace)
+        self.teacher = Teacher(settings.teacher, self.workspace.teacher_cache, progress.track)
+        self.ray = LocalRay()
+
+    def check(self, stages: Sequence[Stage]) -> None:
+        preflight.check(self.settings, self.workspace, self.stale(stages))
+
+    def stale(self, stages: Sequence[Stage]) -> list[Stage]:
+        """Those of the stages, given in order, that may have work to do."""
+        results: dict[str, Manifest | None] = {}
+        for stage in stages:
+            inputs = {n: results.get(n, self.workspace.current(n)) for n in stage.upstream}
+            ready = {name: manifest for name, manifest in inputs.items() if manifest}
+            results[stage.name] = self._finished(stage, ready) if ready == inputs else None
+        return [stage for stage in stages if results[stage.name] is None]
+
+    def materialize(
+        self, stage: Stage, observe: Callable[[dict[str, float]], None]
+    ) -> tuple[Manifest, bool]:
+        """The asset's manifest, and whether it had to be built."""
+        inputs = {}
+        for name in stage.upstream:
+            if (manifest := self.workspace.current(name)) is None:
+                raise RunError(f"{stage.name} needs {name}. Materialize that first.")
+            inputs[name] = manifest
+        finished = self._finished(stage, inputs)
+        manifest = finished or self._build(stage, inputs, observe)
+        self.workspace.use(manifest)
+        took = "up to date" if finished else progress.duration(manifest.seconds)
+        progress.console.print(f"{stage.name:<17}{took:>11}  {manifest.summary}".rstrip())
+        return manifest, finished is None
+
+    def _fingerprint(self, stage: Stage, inputs: dict[str, Manifest]) -> str:
+        versions = {name: manifest.version for name, manifest in inputs.items()}
+        files = sources.fingerprint(self.settings) if stage.reads_files else None
+        return digest(stage.code_version, stage.settings_used(self.settings), versions, files)
+
+    def _finished(self, stage: Stage, inputs: dict[str, Manifest]) -> Manifest | None:
+        manifest = self.workspace.find(stage.name, self._fingerprint(stage, inputs))
+        return manifest if manifest and manifest.complete else None
+
+    def _build(
+        self, stage: Stage, inputs: dict[str, Manifest], observe: Callable[[dict[str, float]], None]
+    ) -> Manifest:
+        started = time.monotonic()
+        self.teacher.usage.clear()
+        if stage.record is None and stage.group != "apc":
+            self.teacher.unload()
+        step = Step(
+            asset=stage.name,
+            fingerprint=self._fingerprint(stage, inputs),
+            folder=self.workspace.draft(stage.name),
+            inputs=inputs,
+            settings=self.settings,
+            workspace=self.workspace,
+            teacher=self.teacher,
+            ray=self.ray,
+            track=progress.track,
+            observe=observe,
+        )
+        result: Result = pkgutil.resolve_name(f"pipelines.{stage.function}")(step)
+        content: dict[str, Any]
+        if stage.record:
+            tables.write(step.folder / ROWS, stage.record, result.rows)
+            tables.write(step.folder / QUARANTINE, Rejection, result.rejected)
+            version = digest([digest(row.model_dump()) for row in result.rows])
+            content = {"rows": len(result.rows), "quarantined": len(result.rejected)}
+            if result.rejected:
+                result.details["reasons"] = dict(
+                    Counter(r.reason for r in result.rejected).most_common(20)
+                )
+        else:
+            version, content = (
+                files_digest(sorted(f for f in step.folder.rglob("*") if f.is_file())),
+                {},
+            )
+        manifest = Manifest(
+            asset=stage.name,
+            fingerprint=step.fingerprint,
+            version=version,
+            code_version=stage.code_version,
+            inputs={name: manifest.version for name, manifest in inputs.items()},
+            settings=stage.settings_used(self.settings),
+            seconds=round(time.monotonic() - started, 1),
+            complete=not self.teacher.usage["transient_failures"],
+            details=result.details | dict(self.teacher.usage),
+            **content,
+        )
+        self.workspace.keep(step.folder, manifest)
+        self.workspace.clear_training(stage.name)
+        return manifest
