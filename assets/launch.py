@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import dagster as dg
+from dagster._core.errors import DagsterAssetCheckFailedError, DagsterExecutionInterruptedError
 
 from pipelines.errors import RunError
 from pipelines.workspace import write_text
@@ -36,13 +37,21 @@ def materialize(home: Path, names: Sequence[str]) -> None:
             defs.resolve_job_def("everything").execute_in_process(
                 instance=instance, asset_selection=list(map(dg.AssetKey, names)), run_config=QUIET
             )
-        except dg.DagsterError as error:
-            cause = error
-            while cause.__cause__ and not isinstance(cause, RunError):
-                cause = cause.__cause__
-            if isinstance(cause, RunError):
-                raise cause from None
+        except DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except DagsterAssetCheckFailedError:
+            raise RunError(_failed_check(instance)) from None
+        except dg.DagsterUserCodeExecutionError as error:
+            if isinstance(error.user_exception, RunError):
+                raise error.user_exception from None
             raise
+
+
+def _failed_check(instance: dg.DagsterInstance) -> str:
+    (run,) = instance.get_runs(limit=1)
+    checks = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+    last = checks[-1].get_dagster_event().asset_check_evaluation_data
+    return str(last.description)
 
 
 def ui(home: Path, port: int) -> None:

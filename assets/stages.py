@@ -23,9 +23,12 @@ def _kinds(stage: Stage) -> set[str]:
 def _share_kept(manifest: Manifest, most: float) -> dg.AssetCheckResult:
     rejected = manifest.quarantined or 0
     share = rejected / max(rejected + (manifest.rows or 0), 1)
-    description = (
-        f"{share:.0%} of its rows are quarantined, and curation.max_quarantined is {most}."
-    )
+    description = f"{share:.0%} of the rows of {manifest.asset} are quarantined."
+    if share > most:
+        description += (
+            f" The commonest reason: {next(iter(manifest.details['reasons']))}. Mend that, or raise"
+            f" curation.max_quarantined above {most}. `kskt status --json` shows where."
+        )
     return dg.AssetCheckResult(
         check_name=SHARE_KEPT,
         passed=share <= most,

@@ -1,12 +1,14 @@
 """Where a model runs, and in what number format."""
 
 import math
-import warnings
+from concurrent.futures import ThreadPoolExecutor
+from warnings import catch_warnings
 
 import torch
 from torch import Tensor, nn
 
 BLOCK = 64
+ROWS_AT_ONCE = 128  # Few enough to stay in the processor's cache.
 
 
 def best_device() -> torch.device:
@@ -37,10 +39,15 @@ def for_inference(model: nn.Module) -> None:
 
 
 def quantize(model: nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and child.in_features % BLOCK == 0:
-                setattr(parent, name, Int8Linear(child))
+    linears = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear) and module.in_features % BLOCK == 0
+    }
+    # Packing a matrix takes one core. torch marks its quantized tensors as deprecated.
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, catch_warnings(action="ignore"):
+        for name, layer in zip(linears, pool.map(Int8Linear, linears.values()), strict=True):
+            model.set_submodule(name, layer)
 
 
 def _hadamard() -> Tensor:
@@ -61,12 +68,16 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.rotation = _hadamard()
         self.bias = linear.bias
-        weight = self._rotated(linear.weight.detach().float())
-        scales = weight.abs().amax(1).clamp_min(1e-12) / 127
-        with warnings.catch_warnings(action="ignore"):  # Quantized tensors are marked deprecated.
-            zeros = torch.zeros(len(scales), dtype=torch.long)
-            integers = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
-            self.packed = torch.ops.quantized.linear_prepack(integers, None)
+        parts = map(self._rounded, linear.weight.detach().split(ROWS_AT_ONCE))
+        integers, scales = map(torch.cat, zip(*parts, strict=True))
+        zeros = torch.zeros(len(scales), dtype=torch.long)
+        weight = torch._make_per_channel_quantized_tensor(integers, scales.double(), zeros, 0)
+        self.packed = torch.ops.quantized.linear_prepack(weight, None)
+
+    def _rounded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self._rotated(rows.float())
+        scales = rows.abs().amax(1).clamp_min(1e-12) / 127
+        return rows.div_(scales[:, None]).round_().to(torch.int8), scales
 
     def _rotated(self, values: Tensor) -> Tensor:
         return (values.reshape(-1, BLOCK) @ self.rotation).view(values.shape)

@@ -71,10 +71,13 @@ def _resolved(values: dict[str, Any], call: Call, root: Path) -> Settings:
         raise UsageError(
             f"In {FILE_NAME}, each profile must be a table such as [profiles.gpu.sft]."
         )
-    profiles = {"demo": {}} | profiles
+    profiles.setdefault("demo", {})
     profile = str(call.profile or values.get("profile", "demo"))
     if profile not in profiles:
         raise UsageError(f"Unknown profile '{profile}'. {suggestion(profile, profiles)}")
+    _validated(values | {"root": root})
+    for name, table in profiles.items():
+        _validated(_merged(values, table) | {"root": root}, f" in profile {name}")
     for layer in [profiles[profile], *map(_assignment, call.assignments)]:
         values = _merged(values, layer)
     if call.characters:
@@ -115,7 +118,7 @@ def _merged(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _validated(values: dict[str, Any]) -> Settings:
+def _validated(values: dict[str, Any], where: str = "") -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
@@ -123,9 +126,9 @@ def _validated(values: dict[str, Any]) -> Settings:
         name = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             hint = suggestion(name, _neighbours(problem["loc"]))
-            raise UsageError(f"Unknown setting '{name}'. {hint}") from None
+            raise UsageError(f"Unknown setting '{name}'{where}. {hint}") from None
         # The value is left out, because a URL can hold a key.
-        raise UsageError(f"Setting '{name}' is not valid: {problem['msg']}.") from None
+        raise UsageError(f"Setting '{name}'{where} is not valid: {problem['msg']}.") from None
 
 
 def _neighbours(location: Sequence[object]) -> list[str]:

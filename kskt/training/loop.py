@@ -59,7 +59,8 @@ def train(
         optimizer.step()
         seconds = time.perf_counter() - started
 
-        if number % options.checkpoint_every == 0:
+        # After the last step the caller saves the model itself.
+        if number % options.checkpoint_every == 0 and number < len(plan):
             saved = number
             if workers.rank() == 0:
                 checkpoints.save(options.folder, number, model, optimizer)

@@ -13,7 +13,7 @@ OBJECT_STORE_BYTES = 100 * 2**20  # Workers read their rows from disk.
 
 
 def main(home: Path, cpus: int) -> None:
-    context = ray.init(
+    ray.init(
         address="local",
         num_cpus=cpus,
         include_dashboard=False,
@@ -23,7 +23,7 @@ def main(home: Path, cpus: int) -> None:
         _temp_dir=str(home / "ray"),
     )
     partial = home / "partial"
-    partial.write_text(context.address_info["gcs_address"])
+    partial.write_text(ray.get_runtime_context().gcs_address)
     partial.rename(home / ADDRESS_FILE)
     parent_gone()
     ray.shutdown()

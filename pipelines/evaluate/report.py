@@ -12,8 +12,8 @@ REPORT_FILE = "report.html"
 
 def render(evaluation: Evaluation) -> str:
     source = Path(__file__).with_name(REPORT_FILE).read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(evaluation=evaluation, labels=METRICS)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(evaluation=evaluation, labels=METRICS)
 
 
 def build(step: Step) -> Result:

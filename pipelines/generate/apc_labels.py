@@ -93,9 +93,9 @@ def _replies(step: Step, sieve: Sieve[NLILabel]) -> tuple[list[NLILabel], list[N
     passage_of = {}
     for statement, replies, lineage in sieve.ask(APC_REPLIES, questions):
         for verdict, reply in replies.model_dump().items():
+            fields = lineage | _certain(verdict) | {"id": digest(lineage["id"], verdict)}
             row = NLILabel(
-                **lineage | {"id": digest(lineage["id"], verdict)},
-                **_certain(verdict),
+                **fields,
                 name=names[statement.character_id],
                 statement=statement.text,
                 reply=reply,

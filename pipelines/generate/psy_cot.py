@@ -77,7 +77,7 @@ def build(step: Step) -> Result:
         filters.contradicts("the profile"),
     )
 
-    real = defaultdict(list)
+    real: dict[str | None, list[Moment]] = defaultdict(list)
     for dialogue in step.read("dialogues", Dialogue):
         real[dialogue.character_id] += moments(dialogue)
     backward = [

@@ -19,6 +19,7 @@ from torch import Tensor
 Writer = Generator[list[int], Tensor, None]
 ROOT = -1
 GROWTH = 512
+NEWCOMERS = 2  # Prompts read in one step. Attention over many at once is mostly masked out.
 
 
 class TokenTree:
@@ -82,7 +83,8 @@ def run(model: Any, writers: Iterable[Writer], width: int) -> int:
     finished: list[_Sequence] = []
     computed = 0
     while True:
-        live += [_Sequence(writer, next(writer)) for writer in islice(waiting, width - len(live))]
+        newcomers = islice(waiting, min(width - len(live), NEWCOMERS))
+        live += [_Sequence(writer, next(writer)) for writer in newcomers]
         if not live:
             return computed
         tokens, fresh = _place(tree, live)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Generic, Protocol
 
 from pipelines import settings
-from pipelines.progress import Tracker
+from pipelines.progress import Tracker, console
 from pipelines.teacher.cache import AnswerCache
 from pipelines.teacher.prompt import A, Answer, Failure, Prompt, Request, Variables
 
@@ -49,6 +49,7 @@ class Teacher:
             missing = list({r.key: r for r in requests if r.key not in answers}.values())
             self.usage.update(cache_hits=len(answers), teacher_requests=len(missing))
 
+            backend = self._connected() if missing else None
             with self._track(prompt.file.stem, len(missing)) as advance:
 
                 def deliver(request: Request, answer: Answer | Failure) -> None:
@@ -60,8 +61,8 @@ class Teacher:
                         answers[request.key] = prompt.answer.model_validate(answer)
                     advance(1)
 
-                if missing:
-                    self._connected().answer(missing, prompt.answer, deliver)
+                if backend:
+                    backend.answer(missing, prompt.answer, deliver)
         return [Outcome(request.key, answers[request.key]) for request in requests]
 
     def unload(self) -> None:
@@ -91,5 +92,6 @@ class Teacher:
             else:
                 from pipelines.teacher.in_process import InProcess
 
+                console.print(f"  loading the teacher, {self.options.model}")
                 self._backend = InProcess(self.options, self.usage)
         return self._backend

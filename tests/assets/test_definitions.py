@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+from pipelines.graph import PACKAGES, STAGES, with_upstream
+
+GROUPS = {
+    "sources": "characters dialogues",
+    "profiles": "queries splits statements",
+    "psy_cot": "psy_cot_traces",
+    "rolecde": "conflicts dilemma_answers dilemmas",
+    "apc": "nli_labels nli_model relevance_labels relevance_model",
+    "training": "kskt_dpo kskt_rapo kskt_sft preference_pairs training_mix",
+    "release": "evaluation released_model report",
+}
+
+
+def test_the_graph_has_its_named_assets():
+    from assets.definitions import defs
+
+    found = {(spec.group_name, spec.key.path[0]) for spec in defs.resolve_all_asset_specs()}
+    assert found == {(group, name) for group, names in GROUPS.items() for name in names.split()}
+
+
+def test_a_selection_comes_with_what_it_needs_in_order():
+    names = [stage.name for stage in with_upstream(["queries"])]
+    assert names == ["characters", "dialogues", "statements", "queries"]
+
+
+def test_every_code_pattern_names_a_file():
+    patterns = {pattern for stage in STAGES.values() for pattern in stage.code.split()}
+    assert not [pattern for pattern in patterns if not list(PACKAGES.glob(pattern))]
+
+
+def test_the_definitions_load_without_torch_or_ray():
+    script = "import sys, assets.definitions; print({'torch', 'ray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,0 +1,171 @@
+import copy
+import math
+
+import pytest
+import torch
+from torch import distributed, multiprocessing
+from torch.nn import functional as F
+
+from kskt.chat import Example, Renderer
+from kskt.lora import add_lora
+from kskt.training import logprobs, schedule
+from kskt.training.dpo import DPO
+from kskt.training.loop import LoopOptions, train
+from kskt.training.rapo import RAPO, Prompt, advantages, token_advantages
+from kskt.training.sft import SFT
+from tests import tiny
+
+RENDERER = Renderer(tiny.tokenizer())
+PROMPT = RENDERER.prompt(tiny.chat("Hi"))
+EXAMPLES = [RENDERER.examples(tiny.chat("Q" * n, "reply " * n))[0] for n in range(1, 6)]
+PAIRS = [tuple(Example.of(PROMPT, RENDERER.completion(text)) for text in ("good", "so bad"))]
+
+
+def run(model, objective, plan, folder, progress=None):
+    history = []
+    train(
+        model, objective, plan, LoopOptions(folder, checkpoint_every=2), progress or history.append
+    )
+    return history
+
+
+def sft_plan(rate=1e-3):
+    return schedule.three_phases(5, 2, (1, 1, 0.5), (rate,) * 3, warmup_steps=0, seed=0)
+
+
+def rapo(model, reward, **changes):
+    prompts = [Prompt(PROMPT, RENDERER.prompt(tiny.chat("Hi", system=None)))]
+    options = {"group_size": 8, "max_new_tokens": 4, "temperature": 1.0, "k": 0.5, "kl": 0.01}
+    return RAPO(
+        model,
+        copy.deepcopy(model),
+        RENDERER,
+        prompts,
+        reward,
+        micro_batch_tokens=400,
+        **options | changes,
+    )
+
+
+def letters(_, completions):
+    return [sum(symbol.isascii() and symbol.isalpha() for symbol in c.reply) for c in completions]
+
+
+def test_sft_loss_and_gradients_are_those_of_transformers(monkeypatch):
+    monkeypatch.setattr(logprobs, "LOGITS_CHUNK", 7)
+    ours, theirs = tiny.backbone(), tiny.backbone()
+    loss = SFT(ours, EXAMPLES, 150)(schedule.PlannedStep("self", [0, 1, 2, 3, 4], 0))["loss"]
+    batch = tiny.tokenizer().pad(
+        {"input_ids": [e.ids for e in EXAMPLES]}, padding_side="right", return_tensors="pt"
+    )
+    trained = torch.nn.utils.rnn.pad_sequence([torch.tensor(e.trained) for e in EXAMPLES], True)
+    expected = theirs(**batch, labels=batch.input_ids.masked_fill(~trained, -100)).loss
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-5)
+    for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(one.grad, other.grad, atol=1e-5, rtol=0)
+
+
+def test_each_phase_adds_a_loss_and_the_last_decays():
+    plan = schedule.three_phases(8, 4, (2, 1, 1), (2e-5, 1e-5, 5e-6), warmup_steps=2, seed=0)
+    assert [step.phase for step in plan] == ["self"] * 4 + ["other"] * 2 + ["mutual"] * 2
+    assert [step.learning_rate for step in plan] == pytest.approx(
+        [1e-5, 2e-5, 2e-5, 2e-5, 1e-5, 1e-5, 5e-6, 2.5e-6]
+    )
+    assert plan[0].losses == ("budget", "share", "consistency")
+    assert plan[-1].losses == (*plan[0].losses, "understanding", "balance")
+    assert sorted(plan[0].rows + plan[1].rows) == list(range(8))
+
+
+def test_dpo_loss_is_the_published_one():
+    def total(model, example):
+        ids = torch.tensor([example.ids])
+        chosen = model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
+        return chosen[torch.tensor(example.trained[1:])].sum()
+
+    policy, reference = tiny.backbone(seed=1), tiny.backbone(seed=2)
+    good, bad = (total(policy, e) - total(reference, e) for e in PAIRS[0])
+    metrics = DPO(policy, reference, PAIRS, 0.1, 400)(schedule.PlannedStep("dpo", [0], 0))
+    assert metrics["loss"] == pytest.approx(-F.logsigmoid(0.1 * (good - bad)).item(), abs=1e-5)
+
+
+def test_dpo_starts_at_its_reference_and_learns_the_preference(tmp_path):
+    model = tiny.kskt()
+    objective = DPO(model, copy.deepcopy(model), PAIRS, 0.1, 400)
+    add_lora(model, 2)
+    history = run(model, objective, schedule.one_phase("dpo", 1, 1, 3, 1e-3, 0), tmp_path)
+    assert history[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+    assert history[-1]["margin"] > 0.1
+
+
+def test_rapo_weights_match_a_worked_example():
+    information = torch.tensor([-1.0, 0.0, math.log(2), math.log(10)])  # s = 0, 0, 0.5, 0.9
+    assert token_advantages(2.0, information, 0.5).tolist() == pytest.approx([2, 2, 2.5, 2.9])
+    assert token_advantages(-2.0, information, 0.5).tolist() == pytest.approx([-2, -2, -1.5, -1.1])
+    assert token_advantages(2.0, information, 0).tolist() == [2, 2, 2, 2]
+
+
+def test_a_missing_reward_is_left_out_not_zero(tmp_path):
+    assert advantages([8, 8, 8, None]) == [0, 0, 0, None]
+    assert advantages([1, None, 3]) == pytest.approx([-0.707, None, 0.707], abs=1e-3)
+    model = tiny.kskt()
+    objective = rapo(model, lambda _, group: [None] * len(group))
+    (step,) = run(model, objective, schedule.one_phase("rapo", 1, 1, 1, 1e-3, 0), tmp_path)
+    assert (step["loss"], step["gradient_norm"], step["missing_rewards"]) == (0, 0, 8)
+
+
+def test_a_tiny_policys_reward_rises(tmp_path):
+    model = tiny.kskt()
+    history = run(
+        model, rapo(model, letters), schedule.one_phase("rapo", 1, 1, 25, 3e-3, 0), tmp_path
+    )
+    rewards = [step["reward"] for step in history]
+    assert sum(rewards[-5:]) > 1.5 * sum(rewards[:5])
+
+
+def test_an_interrupted_run_ends_with_the_weights_of_an_undisturbed_one(tmp_path):
+    def interrupt(metrics):
+        if metrics["step"] == 5:
+            raise KeyboardInterrupt
+
+    whole, killed, resumed = tiny.kskt(), tiny.kskt(), tiny.kskt()
+    run(whole, SFT(whole, EXAMPLES, 400), sft_plan(), tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        run(killed, SFT(killed, EXAMPLES, 400), sft_plan(), tmp_path, interrupt)
+    history = run(resumed, SFT(resumed, EXAMPLES, 400), sft_plan(), tmp_path)
+    assert (history[0]["step"], history[0]["resumed_from_step"]) == (5, 4)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=1e-6, rtol=0)
+
+
+def test_a_run_killed_while_saving_its_model_still_reports_its_last_step(tmp_path):
+    model = tiny.kskt()
+    for _ in range(2):
+        history = run(model, SFT(model, EXAMPLES, 400), sft_plan(), tmp_path)
+    assert history[-1]["step"] == len(sft_plan())
+
+
+def test_a_loss_that_is_not_finite_names_the_step(tmp_path):
+    model = tiny.backbone()
+    model.model.norm.weight.data[0] = math.nan
+    with pytest.raises(FloatingPointError, match=r"step 1, on rows \[\d, \d\]"):
+        run(model, SFT(model, EXAMPLES, 400), sft_plan(), tmp_path)
+
+
+def work(rank, folder):
+    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    model = tiny.kskt()
+    run(model, SFT(model, EXAMPLES, 400), sft_plan(1e-5), folder)
+    torch.save(model.state_dict(), folder / f"{rank}.pt")
+
+
+def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
+    """Five rows in batches of two, so that one worker sometimes has none."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    multiprocessing.spawn(work, (tmp_path,), nprocs=2)
+    model = tiny.kskt()
+    run(model, SFT(model, EXAMPLES, 400), sft_plan(1e-5), tmp_path / "one")
+    assert (model.lm_head.weight - tiny.kskt().lm_head.weight).abs().max() > 5e-5
+    for rank in range(2):
+        torch.testing.assert_close(
+            torch.load(tmp_path / f"{rank}.pt"), model.state_dict(), atol=1e-5, rtol=0
+        )
