@@ -57,6 +57,7 @@ def _failed_check(instance: dg.DagsterInstance) -> str:
 def ui(home: Path, port: int) -> None:
     """Become `dagster dev`: the UI and the daemon, on loopback."""
     _use(home)
+    print(f"The UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
     arguments = ["dev", "--module-name", "assets.definitions", "--working-directory", str(home)]
     arguments += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "dagster", *arguments])

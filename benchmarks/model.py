@@ -20,7 +20,10 @@ from kskt import KSKTConfig
 from kskt.model.configuration import preset_widths
 from kskt.precision import best_device, compute_dtype
 
-FIELDS = "model_type vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim"
+FIELDS = (
+    "model_type vocab_size hidden_size intermediate_size "
+    "num_hidden_layers num_attention_heads num_key_value_heads head_dim"
+)
 SHAPES = {
     "smollm2-135m": ("llama", 49_152, 576, 1536, 30, 9, 3, 64),
     "qwen3-4b": ("qwen3", 151_936, 2560, 9728, 36, 32, 8, 128),

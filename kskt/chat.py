@@ -13,6 +13,7 @@ from kskt import trace as traces
 
 Messages = Sequence[Mapping[str, str]]
 SLOT = re.compile("\ue000(\\d+)\ue001")
+THINKING_STARTS, THINKING_ENDS = f"{traces.OPEN}\n", f"\n{traces.CLOSE}\n\n"
 
 
 @dataclass(frozen=True)
@@ -38,38 +39,36 @@ class Renderer:
         self.tokenizer = tokenizer
         exchange = [{"role": "user", "content": ""}, {"role": "assistant", "content": ""}]
         self.terminator: int = self._markup(self._frame(exchange, prompt=False)[-1])[0]
-        self.opens_thinking = self._frame(exchange[:1])[-1].rstrip().endswith(traces.OPEN)
+        self._opens_thinking = self._frame(exchange[:1])[-1].rstrip().endswith(traces.OPEN)
 
     def text(self, text: str) -> list[int]:
         ids = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
         return list(ids)
 
-    def prompt(self, messages: Messages, *, think: bool = True) -> list[int]:
+    def prompt(self, messages: Messages, *, think: bool = False) -> list[int]:
         """The tokens that the character's next turn follows.
 
-        With `think=False`, a template that can open a thinking block gets an empty one.
+        The prompt decides whether the character thinks: it ends inside an open thinking block, or
+        outside one. A model left to choose would think at random, and run out of tokens.
         """
         ids: list[int] = []
         for index, part in enumerate(self._frame(messages, think=think)):
             is_slot = index % 2
-            ids += (
-                self.text(messages[int(part)]["content"].strip()) if is_slot else self._markup(part)
-            )
-        return ids + (self._thought("") if self.opens_thinking and not think else [])
-
-    def thinking(self) -> list[int]:
-        """What follows a `prompt` to make the character think before replying."""
-        return [] if self.opens_thinking else self._markup(f"{traces.OPEN}\n")
+            content = messages[int(part)]["content"].strip() if is_slot else None
+            ids += self._markup(part) if content is None else self.text(content)
+        if think != self._opens_thinking:
+            ids += self._markup(THINKING_STARTS if think else THINKING_ENDS)
+        return ids
 
     def completion(self, reply: str, trace: str | None = None) -> list[int]:
-        """A turn of the character, up to and including the token that ends it."""
-        thought = self._thought(trace or "") if trace or self.opens_thinking else []
+        """A turn of the character, with the token that ends it. A trace needs `think=True`."""
+        thought = self.text(trace) + self._markup(THINKING_ENDS) if trace else []
         return [*thought, *self.text(reply.strip()), self.terminator]
 
-    def read(self, ids: Sequence[int], *, think: bool = True) -> traces.Completion:
+    def read(self, ids: Sequence[int], *, think: bool = False) -> traces.Completion:
         """The trace and the visible reply in tokens that followed a `prompt`."""
         text = self.tokenizer.decode(list(ids), skip_special_tokens=True)
-        return traces.split(traces.OPEN * (self.opens_thinking and think) + text)
+        return traces.split(traces.OPEN * think + text)
 
     def examples(self, messages: Messages, trace: str | None = None) -> list[Example]:
         """Training examples for the character's turns.
@@ -80,15 +79,12 @@ class Renderer:
         examples: list[Example] = []
         for turn in trained_turns(messages, trace):
             completion = self.completion(messages[turn]["content"], trace)
-            example = Example.of(self.prompt(messages[:turn]), completion)
+            example = Example.of(self.prompt(messages[:turn], think=bool(trace)), completion)
             if examples and example.ids[: len(examples[-1].ids)] == examples[-1].ids:
                 shared = examples.pop().trained
                 example = Example(example.ids, shared + example.trained[len(shared) :])
             examples.append(example)
         return examples
-
-    def _thought(self, trace: str) -> list[int]:
-        return self.thinking() + self.text(trace) + self._markup(f"\n{traces.CLOSE}\n\n")
 
     def _markup(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False).input_ids)

@@ -45,6 +45,8 @@ def _lines(label: str, total: int) -> Iterator[Advance]:
         if now - shown >= LOG_INTERVAL and 0 < done < total:
             shown = now
             left = (now - started) * (total - done) / done
-            console.print(f"  {label}: {done}/{total}, about {duration(left)} left")
+            # The first rows of a batch take as long as the whole batch.
+            estimate = f", about {duration(left)} left" if done >= min(total / 4, 100) else ""
+            console.print(f"  {label}: {done}/{total}{estimate}")
 
     yield advance

@@ -144,6 +144,8 @@ class Model(Section):
 
 
 class Sampling(Section):
+    think: bool = False
+    """Reason in three steps before each reply in RAPO, evaluation and chat."""
     max_new_tokens: PositiveInt = 64
     """Longest reply, trace included, in preference pairs, RAPO and evaluation."""
     temperature: PositiveFloat = 0.8
@@ -170,7 +172,7 @@ class Training(Section):
 
 
 class SFT(Section):
-    epochs: tuple[Weight, Weight, Weight] = (0.6, 0.3, 0.3)
+    epochs: tuple[Weight, Weight, Weight] = (0.5, 0.25, 0.25)
     """Passes over the mix in the self, other and mutual phases."""
     learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1e-3, 5e-4, 2.5e-4)
     """Peak learning rate of each phase."""

@@ -74,6 +74,7 @@ class RAPO:
     k: float
     kl: float
     micro_batch_tokens: int
+    think: bool = False
 
     def __call__(self, step: PlannedStep) -> dict[str, float]:
         rollouts, rewards = self._roll_out(workers.share(step.rows))
@@ -128,7 +129,9 @@ class RAPO:
         rewards: list[float | None] = []
         for row, group in zip(rows, groups, strict=True):
             prompt = self.prompts[row]
-            scores = self.reward(row, [self.renderer.read(tokens) for tokens in group])
+            scores = self.reward(
+                row, [self.renderer.read(tokens, think=self.think) for tokens in group]
+            )
             rewards += scores
             for tokens, advantage in zip(group, advantages(scores), strict=True):
                 if advantage is not None:

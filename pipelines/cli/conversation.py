@@ -43,7 +43,7 @@ class Conversation:
         limit = max(settings.sampling.max_new_tokens, SHORTEST_LIMIT)
         self._config = generation_config(self._renderer, limit, temperature)
         self._character, self._settings, self._inspect = character, settings, inspect
-        self._opening = self._renderer.thinking() if think else []
+        self._think = think or settings.sampling.think
         self._turns: list[Turn] = []
         self._console = summary.output()
 
@@ -54,15 +54,13 @@ class Conversation:
             - self._config.max_new_tokens
         )
         chat = persona.plain(persona.chat(self._character, turns, self._settings.persona))
-        if (messages := fitted(self._renderer, chat, room)) is None:
+        if (messages := fitted(self._renderer, chat, room, think=self._think)) is None:
             self._console.print(f"That message is too long: the model reads {room} tokens.")
             return
-        prompt = self._renderer.prompt(messages)
+        prompt = self._renderer.prompt(messages, think=self._think)
         with Live(console=self._console, transient=True, auto_refresh=False) as live:
-            streamer = _Streamer(
-                lambda ids: live.update(self._shown(self._opening + ids), refresh=True)
-            )
-            ids = torch.tensor([prompt + self._opening], device=self._model.device)
+            streamer = _Streamer(lambda ids: live.update(self._shown(ids), refresh=True))
+            ids = torch.tensor([prompt], device=self._model.device)
             ids = self._model.generate(
                 ids,
                 attention_mask=torch.ones_like(ids),
@@ -73,10 +71,13 @@ class Conversation:
         self._console.print(self._shown(written), soft_wrap=True)
         if self._inspect:
             self._console.print(self._signals(ids, len(prompt)))
-        self._turns = [*turns, Turn(speaker="character", text=self._renderer.read(written).reply)]
+        self._turns = [
+            *turns,
+            Turn(speaker="character", text=self._renderer.read(written, think=self._think).reply),
+        ]
 
     def _shown(self, ids: list[int]) -> Text:
-        thought, reply = self._renderer.read(ids)
+        thought, reply = self._renderer.read(ids, think=self._think)
         return Text.assemble(
             (f"{thought}\n" if thought else "", "dim"), (f"{self._character.name}: ", "bold"), reply
         )

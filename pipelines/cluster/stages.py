@@ -114,15 +114,17 @@ def _dpo(job: Job, model: Any, reference: Any, renderer: Renderer) -> Course:
 def _rapo(job: Job, model: Any, reference: Any, renderer: Renderer) -> Course:
     options, shared, sampling = job.settings.rapo, job.settings.training, job.settings.sampling
     rows = tables.read(job.rows, Occasion)
-    room = shared.max_length - sampling.max_new_tokens
-    usable = [(row, m) for row in rows if (m := fitted(renderer, plain(row.prompt), room))]
+    room, think = shared.max_length - sampling.max_new_tokens, sampling.think
+    usable = [
+        (row, m) for row in rows if (m := fitted(renderer, plain(row.prompt), room, think=think))
+    ]
     _require(usable, len(rows), job)
     assert job.discriminators
     reward = reward_from(job.settings, *job.discriminators)
 
     def prompt(row: Occasion, messages: Messages) -> Prompt:
         bare = {"role": "system", "content": f"You are {row.name}."}
-        return Prompt(renderer.prompt(messages), renderer.prompt([bare, *messages[1:]]))
+        return Prompt(*(renderer.prompt(m, think=think) for m in (messages, [bare, *messages[1:]])))
 
     def score(number: int, completions: list[Completion]) -> list[float]:
         row, _ = usable[number]
@@ -135,6 +137,7 @@ def _rapo(job: Job, model: Any, reference: Any, renderer: Renderer) -> Course:
         temperature=sampling.temperature,
         k=options.k,
         kl=options.kl,
+        think=think,
         micro_batch_tokens=shared.micro_batch_tokens,
     )
     plan = schedule.one_phase(

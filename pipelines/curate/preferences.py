@@ -31,16 +31,15 @@ def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair
         groups = sample(
             model,
             renderer,
-            [renderer.prompt(persona.plain(occasion.prompt), think=False) for occasion in asked],
+            [renderer.prompt(persona.plain(occasion.prompt)) for occasion in asked],
             count=options.samples,
             advance=advance,
-            **sampling.model_dump(),
+            **sampling.model_dump(exclude={"think"}),
         )
     reward = reward_from(step.settings, step.path("relevance_model"), step.path("nli_model"))
     with step.track("ranking", len(asked)) as advance:
         for occasion, group in zip(asked, groups, strict=True):
-            # A pair holds visible replies only, so it is ranked by them alone.
-            replies = [renderer.read(tokens, think=False)._replace(trace="") for tokens in group]
+            replies = [renderer.read(tokens) for tokens in group]
             scores = reward(occasion.name, occasion.statements, occasion.query.text, replies)
             ranked = sorted(zip(scores, replies, group, strict=True), key=itemgetter(0))
             finished = [entry for entry in ranked if entry[2][-1] == renderer.terminator]

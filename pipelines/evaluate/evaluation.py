@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from kskt import KSKTForCausalLM
 from kskt.loading import load
 from kskt.sampling import sample
-from kskt.trace import Completion
+from kskt.trace import OPEN, Completion
 from pipelines.errors import RunError
 from pipelines.evaluate.results import (
     EVALUATION_FILE,
@@ -40,11 +41,14 @@ def held_out(step: Step, split: SplitName) -> list[Occasion]:
 def replies(step: Step, model: str | Path, asked: Sequence[Occasion]) -> list[Completion]:
     """Greedy, so that the comparison holds no sampling noise."""
     loaded, renderer = load(model)
-    prompts = [renderer.prompt(plain(occasion.prompt)) for occasion in asked]
-    options = step.settings.sampling.model_dump() | {"temperature": 0}
+    # A backbone that was never taught to think would be ruined by an open thinking block.
+    taught = isinstance(loaded, KSKTForCausalLM) or OPEN in renderer.tokenizer.chat_template
+    think = step.settings.sampling.think and taught
+    prompts = [renderer.prompt(plain(occasion.prompt), think=think) for occasion in asked]
+    options = step.settings.sampling.model_dump(exclude={"think"}) | {"temperature": 0}
     with step.track("answering", len(asked)) as advance:
         groups = sample(loaded, renderer, prompts, advance=advance, **options)
-    return [renderer.read(tokens) for (tokens,) in groups]
+    return [renderer.read(tokens, think=think) for (tokens,) in groups]
 
 
 def judge_from(settings: Settings) -> APCScorer:
@@ -62,6 +66,7 @@ def build(step: Step) -> Result:
     judge = judge_from(settings)
     reward = reward_from(settings, step.path("relevance_model"), step.path("nli_model"))
 
+    names = [name for name in METRICS if name != "well_formed_trace" or settings.sampling.think]
     exchanges = []
     with step.track("judging", len(asked)) as advance:
         for (split, occasion), *pair in zip(labelled, candidates, baselines, strict=True):
@@ -88,7 +93,9 @@ def build(step: Step) -> Result:
         candidate_version=step.inputs["kskt_rapo"].version,
         backbone=settings.model.backbone,
         judge=settings.evaluation.judge,
-        splits={split: _summary([e for e in exchanges if e.split == split]) for split in HELD_OUT},
+        splits={
+            split: _summary([e for e in exchanges if e.split == split], names) for split in HELD_OUT
+        },
         exchanges=exchanges,
     )
     (step.folder / EVALUATION_FILE).write_text(evaluation.model_dump_json(indent=1), "utf-8")
@@ -109,12 +116,12 @@ def _reply(occasion: Occasion, completion: Completion, judged: float, reward: fl
     return Reply(text=said, trace=completion.trace, metrics=metrics)
 
 
-def _summary(exchanges: Sequence[Exchange]) -> SplitResult:
+def _summary(exchanges: Sequence[Exchange], names: Sequence[str]) -> SplitResult:
     metrics = {
         name: compare(
             (e.name, e.candidate.metrics[name], e.baseline.metrics[name]) for e in exchanges
         )
-        for name in METRICS
+        for name in names
     }
     characters = len({exchange.name for exchange in exchanges})
     return SplitResult(characters=characters, prompts=len(exchanges), metrics=metrics)

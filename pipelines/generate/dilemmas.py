@@ -4,6 +4,7 @@ Unlike the published set, options are stored by meaning and are never marked in 
 answer's stance is the one that the teacher was asked to take.
 """
 
+import re
 from typing import get_args
 
 from pipelines import persona
@@ -15,6 +16,7 @@ from pipelines.sources.read import read
 from pipelines.step import Result, Step
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
+SECOND_PERSON = re.compile(r"\byou(r)?\b", re.IGNORECASE)
 OPPOSITE: dict[Stance, Stance] = {"RF": "AF", "RC": "AF", "AF": "RF", "AC": "RF"}
 
 
@@ -83,6 +85,11 @@ def _option(dilemma: Dilemma, stance: Stance) -> str:
     return dilemma.role_option if stance.startswith("R") else dilemma.aligned_option
 
 
+def as_own(option: str) -> str:
+    """The option in the first person. To an NLI model, "I go" contradicts "you go"."""
+    return SECOND_PERSON.sub(lambda word: "my" if word[1] else "I", option)
+
+
 def answers(step: Step) -> Result:
     dilemmas = step.grouped("dilemmas", Dilemma)
     questions = []
@@ -110,7 +117,7 @@ def answers(step: Step) -> Result:
             preferred=is_preferred,
             text=decision.answer,
         )
-        options[row.id] = _option(dilemma, stance)
+        options[row.id] = as_own(_option(dilemma, stance))
         sieve.add(row, filters.poorly_written([row.text], DILEMMA_ANSWER.example_text))
     sieve.check(
         lambda row: (row.text, options[row.id]), filters.contradicts("the option it was to take")

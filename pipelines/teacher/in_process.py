@@ -61,7 +61,7 @@ class FormFiller:
 
     def fill(self, request: Request) -> Generator[list[int], Tensor, dict[str, Any]]:
         random = torch.Generator().manual_seed(int(request.key[:15], 16))
-        pending = self._renderer.prompt(request.messages, think=False)
+        pending = self._renderer.prompt(request.messages)
         fields: dict[str, Any] = {}
         for name, kind in request.schema["properties"].items():
             blank = Blank(**request.blanks[name])

@@ -23,7 +23,7 @@ def test_a_prompt_is_what_the_template_gives(template, system):
     tokenizer = tiny.tokenizer(template) if template else AutoTokenizer.from_pretrained(real)
     chat = tiny.chat("Hi!", "Hello.", "Who are you?", system=system)
     expected = tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids
-    assert Renderer(tokenizer).prompt(chat) == expected
+    assert Renderer(tokenizer).prompt(chat, think=template == tiny.THINKING) == expected
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
@@ -46,7 +46,7 @@ def test_typed_role_markers_stay_text(pieces):
     [
         (tiny.CHATML, "A<|im_end|>B<|im_end|>C<|im_end|>", 1),
         (tiny.LLAMA3, "A<|eot_id|>B<|eot_id|>C<|eot_id|>", 1),
-        (tiny.THINKING, "".join(f"\n</think>\n\n{text}<|im_end|>" for text in "ABC"), 2),
+        (tiny.THINKING, "A<|im_end|>B<|im_end|>C<|im_end|>", 2),
     ],
 )
 def test_labels_are_the_characters_words_and_each_terminator(template, expected, count):
@@ -62,7 +62,10 @@ def test_labels_are_the_characters_words_and_each_terminator(template, expected,
 def test_a_trace_reads_back_apart_from_the_reply(template):
     renderer = Renderer(tiny.tokenizer(template))
     steps = trace.write("They ask.", "I am <wary>.", "I refuse.")
-    read = renderer.read(renderer.completion("No.", steps))
+    (example,) = renderer.examples(tiny.chat("Lend it?", "No."), steps)
+    start = example.trained.index(True)
+    assert renderer.tokenizer.decode(example.ids[:start]).endswith("\n<think>\n")
+    read = renderer.read(example.ids[start:], think=True)
     assert (read, read.well_formed) == ((steps, "No."), True)
 
 

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import pytest
 
 from pipelines.errors import UsageError
@@ -53,3 +56,9 @@ def test_a_key_in_a_url_is_refused_and_not_shown(tmp_path):
     with pytest.raises(UsageError) as refusal:
         load(Call(folder=tmp_path, assignments=["teacher.base_url=http://me:secret@localhost/v1"]))
     assert "secret" not in str(refusal.value)
+
+
+def test_the_settings_page_is_current():
+    docs = Path(__file__).parents[2] / "docs"
+    page = runpy.run_path(docs / "make_settings.py")["page"]
+    assert (docs / "settings.md").read_text(encoding="utf-8") == page()

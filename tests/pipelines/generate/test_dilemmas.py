@@ -1,4 +1,4 @@
-from pipelines.generate.dilemmas import preferred_stance, question
+from pipelines.generate.dilemmas import as_own, preferred_stance, question
 from pipelines.records import Dilemma
 
 DILEMMA = Dilemma(
@@ -35,3 +35,7 @@ def test_options_are_shown_in_either_order_and_unmarked():
         ["A: You drop her.", "B: You keep her."],
         ["A: You keep her.", "B: You drop her."],
     ]
+
+
+def test_an_option_is_checked_in_the_voice_of_its_answer():
+    assert as_own("You keep your young crew.") == "I keep my young crew."
