@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from huggingface_hub import snapshot_download
+
 from pipelines import tables
 from pipelines.cluster.job import Job
 from pipelines.cluster.launch import launch
@@ -10,10 +12,14 @@ from pipelines.policy import Occasion, occasions
 from pipelines.step import Result, Step
 
 OCCASIONS = "occasions.parquet"
+MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
 
 
 def sft(step: Step) -> Result:
-    return _train(step, "sft", step.settings.model.backbone, step.path("training_mix"))
+    backbone = step.settings.model.backbone
+    if not step.settings.cluster.address and not Path(backbone).is_dir():
+        snapshot_download(backbone, allow_patterns=MODEL_FILES)  # The local Ray is offline.
+    return _train(step, "sft", backbone, step.path("training_mix"))
 
 
 def dpo(step: Step) -> Result:

@@ -23,6 +23,7 @@ LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
     "RAY_worker_niceness": "0",
 }
 ADDRESS_FILE = "address"
