@@ -15,7 +15,6 @@ INSTANCE = """\
 # Written by kskt when missing. Your changes are kept.
 telemetry: {enabled: false}
 nux: {enabled: false}
-concurrency: {runs: {max_concurrent_runs: 1}}
 # Capturing standard output would hide the terminal from the progress bars.
 compute_logs: {module: dagster._core.storage.noop_compute_log_manager, class: NoOpComputeLogManager}
 """

@@ -146,11 +146,11 @@ class Model(Section):
 class Sampling(Section):
     think: bool = False
     """Reason in three steps before each reply in RAPO, evaluation and chat."""
-    max_new_tokens: PositiveInt = 64
+    max_new_tokens: PositiveInt = 48
     """Longest reply, trace included, in preference pairs, RAPO and evaluation."""
     temperature: PositiveFloat = 0.8
     """For preference pairs and RAPO. Evaluation is greedy."""
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt = 22
     """Replies generated at once."""
 
 
@@ -172,18 +172,18 @@ class Training(Section):
 
 
 class SFT(Section):
-    epochs: tuple[Weight, Weight, Weight] = (0.5, 0.25, 0.25)
+    epochs: tuple[Weight, Weight, Weight] = (0.35, 0.15, 0.15)
     """Passes over the mix in the self, other and mutual phases."""
     learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1e-3, 5e-4, 2.5e-4)
     """Peak learning rate of each phase."""
-    batch_size: PositiveInt = 3
+    batch_size: PositiveInt = 2
     """Examples in a step, over all workers."""
     warmup_steps: NonNegativeInt = 3
     """Steps of linear warm-up at the start of the first phase."""
 
 
 class Pairs(Section):
-    queries: PositiveInt = 3
+    queries: PositiveInt = 2
     """Most queries sampled for each training character."""
     samples: int = Field(default=4, ge=2)
     """Replies for each query. The best and the worst make the pair."""
@@ -194,7 +194,7 @@ class Pairs(Section):
 class DPO(Section):
     steps: PositiveInt | None = 8
     """Optimizer steps. Unset, one pass over the pairs."""
-    batch_size: PositiveInt = 2
+    batch_size: PositiveInt = 1
     """Pairs in a step, over all workers."""
     learning_rate: PositiveFloat = 1e-4
     """Learning rate."""
@@ -207,7 +207,7 @@ class RAPO(Section):
     """Optimizer steps. Unset, one pass over the queries."""
     batch_size: PositiveInt = 1
     """Queries in a step, over all workers."""
-    group_size: int = Field(default=4, ge=2)
+    group_size: int = Field(default=3, ge=2)
     """Replies sampled for each query."""
     learning_rate: PositiveFloat = 1e-4
     """Learning rate."""

@@ -47,12 +47,20 @@ def show(workspace: Workspace, ran: Collection[str], call: Call) -> None:
     if "report" in done:
         lines.append(f"Report: {workspace.path(done['report']) / 'report.html'}")
 
-    program = "kskt" if shutil.which("kskt") else sys.argv[0]
-    flags = ["--workspace", str(call.workspace)] if call.workspace else []
-    flags += ["--profile", call.profile] if call.profile else []
     commands = ["chat"] * ("kskt_rapo" in done) + ["status", "ui"]
-    lines += ["", "Next:", *(f"  {shlex.join([program, command, *flags])}" for command in commands)]
+    lines += ["", "Next:", *(f"  {_command(name, call)}" for name in commands)]
     print("\n".join(lines))
+
+
+def _command(name: str, call: Call) -> str:
+    """The command on the same workspace. The UI can run assets, so it gets every choice."""
+    words = ["kskt" if shutil.which("kskt") else sys.argv[0], name]
+    words += ["--workspace", str(call.workspace)] if call.workspace else []
+    words += ["--profile", call.profile] if call.profile else []
+    if name == "ui":
+        words += [word for path in call.characters for word in ("--characters", path)]
+        words += [word for text in call.assignments for word in ("--set", text)]
+    return shlex.join(words)
 
 
 def _figures(evaluation: Evaluation) -> Table:

@@ -1,5 +1,6 @@
 """The teacher as the generators see it: prompts in, validated answers out, each paid for once."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -68,6 +69,7 @@ class Teacher:
     def unload(self) -> None:
         """Give the in-process model's memory back."""
         self._backend = None
+        gc.collect()
 
     def _request(self, prompt: Prompt[A], variables: Variables) -> Request:
         options = self.options

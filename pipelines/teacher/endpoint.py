@@ -4,8 +4,11 @@ import asyncio
 import os
 import random
 import re
+import signal
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import openai
@@ -68,6 +71,16 @@ def probe(options: settings.Teacher) -> None:
             raise fatal from None
 
 
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """asyncio cancels on Ctrl-C only under Python's own handler, and may swallow another's."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGINT, previous)
+        yield
+
+
 class Endpoint:
     def __init__(self, options: settings.Teacher, usage: Counter[str]) -> None:
         self._options = options
@@ -75,7 +88,8 @@ class Endpoint:
 
     def answer(self, requests: Sequence[Request], schema: type[Answer], deliver: Deliver) -> None:
         try:
-            asyncio.run(self._answer_all(iter(requests), schema, deliver))
+            with _plain_interrupts():
+                asyncio.run(self._answer_all(iter(requests), schema, deliver))
         except* RunError as stopped:
             raise stopped.exceptions[0] from None
 

@@ -1,9 +1,14 @@
+import os
+import signal
+import time
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from pipelines.workspace import Workspace
 
+pytestmark = pytest.mark.extended
 TABLES = ["training_mix", "relevance_labels", "nli_labels"]
 
 
@@ -49,3 +54,20 @@ def test_a_second_run_is_refused_while_one_holds_the_workspace(project):
     lock.release()
     assert done.returncode == 1
     assert "Another run is using" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_asks_again_only_what_was_in_flight(project, faulty_teacher, ending):
+    server = faulty_teacher("--latency", 0.3)
+    arguments = ["run", "--select", "statements", "--set", f"teacher.base_url={server.url}"]
+    arguments += ["--set", "teacher.concurrency=2"]
+    run = project.start(*arguments)
+    while server.stats()["good_answers"] < 8:
+        assert run.poll() is None, run.communicate()
+        time.sleep(0.05)
+    os.killpg(run.pid, ending)
+    assert "Traceback" not in run.communicate()[1]
+    assert "statements" not in project.status()
+    assert project.run(*arguments).returncode == 0
+    assert server.stats()["distinct_bodies"] == 28
+    assert server.stats()["repeated_good_answers"] <= 2
