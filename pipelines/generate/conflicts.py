@@ -41,4 +41,11 @@ def build(step: Step) -> Result:
         lambda row: (said(cast[row.character_id].name, row.reply), row.constraint),
         filters.contradicts("the constraint"),
     )
+    sieve.check(
+        lambda row: (
+            persona.profile_for(cast[row.character_id], row.constraint, options),
+            said(cast[row.character_id].name, row.reply),
+        ),
+        filters.contradicts("the profile"),
+    )
     return sieve.result()

@@ -1,5 +1,6 @@
 """The teacher as the generators see it: prompts in, validated answers out, each paid for once."""
 
+import ctypes
 import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -70,6 +71,9 @@ class Teacher:
         """Give the in-process model's memory back."""
         self._backend = None
         gc.collect()
+        # glibc keeps freed memory for this process, but training runs in another.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def _request(self, prompt: Prompt[A], variables: Variables) -> Request:
         options = self.options
