@@ -93,7 +93,8 @@ def _replies(step: Step, sieve: Sieve[NLILabel]) -> tuple[list[NLILabel], list[N
     passage_of = {}
     for statement, replies, lineage in sieve.ask(APC_REPLIES, questions):
         for verdict, reply in replies.model_dump().items():
-            fields = lineage | _certain(verdict) | {"id": digest(lineage["id"], verdict)}
+            fields = lineage | _certain(verdict)
+            fields["id"] = digest(lineage["id"], verdict)
             row = NLILabel(
                 **fields,
                 name=names[statement.character_id],
