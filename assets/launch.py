@@ -49,8 +49,9 @@ def materialize(home: Path, names: Sequence[str]) -> None:
 def _failed_check(instance: dg.DagsterInstance) -> str:
     (run,) = instance.get_runs(limit=1)
     checks = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-    last = checks[-1].get_dagster_event().asset_check_evaluation_data
-    return str(last.description)
+    results = [check.get_dagster_event().asset_check_evaluation_data for check in checks]
+    failed = (r for r in results if not r.passed and r.severity == dg.AssetCheckSeverity.ERROR)
+    return str(next(failed).description)
 
 
 def ui(home: Path, port: int) -> None:

@@ -1,11 +1,13 @@
 """What the UI shows of a materialization."""
 
+from dataclasses import asdict
 from typing import Any
 
 import dagster as dg
 
 from pipelines import tables
 from pipelines.graph import Stage
+from pipelines.teacher.budget import Usage
 from pipelines.workspace import Manifest, Workspace
 
 
@@ -28,4 +30,6 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
     }
     if manifest.rows is not None:
         shown |= {"dagster/row_count": manifest.rows, "quarantined": manifest.quarantined}
-    return shown | manifest.details
+    # A result that was only looked up asked and cost nothing, so the plots over time add up.
+    unspent = {name: zero for name, zero in asdict(Usage()).items() if name in manifest.details}
+    return shown | manifest.details | ({} if built else unspent)

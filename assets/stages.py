@@ -5,11 +5,11 @@ from typing import Any
 import dagster as dg
 
 from assets import metadata
+from pipelines import progress
+from pipelines.curate.checks import Check, of_table
 from pipelines.graph import Stage
 from pipelines.runner import Runner
 from pipelines.workspace import Manifest
-
-SHARE_KEPT = "share_kept"
 
 
 def _kinds(stage: Stage) -> set[str]:
@@ -20,27 +20,21 @@ def _kinds(stage: Stage) -> set[str]:
     return {"pytorch"} if stage.group == "apc" else {"python"}
 
 
-def _share_kept(manifest: Manifest, most: float) -> dg.AssetCheckResult:
-    rejected = manifest.quarantined or 0
-    share = rejected / max(rejected + (manifest.rows or 0), 1)
-    description = f"{share:.0%} of the rows of {manifest.asset} are quarantined."
-    if share > most:
-        description += (
-            f" The commonest reason: {next(iter(manifest.details['reasons']))}. Mend that, or raise"
-            f" curation.max_quarantined above {most}. `kskt status --json` shows where."
-        )
+def _checked(check: Check, manifest: Manifest, runner: Runner) -> dg.AssetCheckResult:
+    passed, description, figures = check.run(manifest, runner.workspace, runner.settings)
+    if not passed and not check.blocking:
+        progress.console.print(f"  warning: {description}")
     return dg.AssetCheckResult(
-        check_name=SHARE_KEPT,
-        passed=share <= most,
+        check_name=check.name,
+        passed=passed,
+        severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
         description=description,
-        metadata={"kept": 1 - share},
+        metadata=figures,
     )
 
 
 def asset_for(stage: Stage) -> dg.AssetsDefinition:
-    check = dg.AssetCheckSpec(
-        SHARE_KEPT, asset=stage.name, blocking=True, description="Enough rows pass the filters."
-    )
+    checks = of_table(stage.name) if stage.record else []
 
     @dg.asset(
         name=stage.name,
@@ -50,7 +44,12 @@ def asset_for(stage: Stage) -> dg.AssetsDefinition:
         code_version=stage.code_version,
         kinds=_kinds(stage),
         metadata=metadata.of_definition(stage),
-        check_specs=[check] if stage.record else [],
+        check_specs=[
+            dg.AssetCheckSpec(
+                c.name, asset=stage.name, blocking=c.blocking, description=c.description
+            )
+            for c in checks
+        ],
     )
     def asset(  # type: ignore[no-untyped-def]  # Dagster misreads a return type beside checks.
         context: dg.AssetExecutionContext, runner: dg.ResourceParam[Runner]
@@ -59,11 +58,12 @@ def asset_for(stage: Stage) -> dg.AssetsDefinition:
             context.log_event(dg.AssetObservation(context.asset_key, metadata=metrics))
 
         manifest, built = runner.materialize(stage, observe)
-        most = runner.settings.curation.max_quarantined
+        took = progress.duration(manifest.seconds) if built else "up to date"
+        progress.console.print(f"{stage.name:<17}{took:>11}  {manifest.summary}".rstrip())
         return dg.MaterializeResult(
             data_version=dg.DataVersion(manifest.version),
             metadata=metadata.of_result(manifest, runner.workspace, built=built),
-            check_results=[_share_kept(manifest, most)] if stage.record else [],
+            check_results=[_checked(check, manifest, runner) for check in checks],
         )
 
     return asset

@@ -30,7 +30,7 @@ def page():
     for name, section in Settings.model_fields.items():
         if isinstance(section.default, Section):
             lines += ["", f"## {name}", "", "| Key | Default | Meaning |", "|---|---|---|"]
-            for key, value in section.default.model_dump().items():
+            for key, value in section.default.model_dump(mode="json").items():
                 meaning = " ".join(type(section.default).model_fields[key].description.split())
                 default = "unset" if value is None else f"`{json.dumps(value)}`"
                 lines.append(f"| `{key}` | {default} | {meaning} |")

@@ -18,12 +18,17 @@ from pipelines.workspace import files_digest
 PACKAGES = Path(__file__).parent.parent
 
 TEACHER = (
-    "teacher.base_url teacher.model teacher.temperature curation.content_filters labels.labeller"
+    "teacher.base_url teacher.service teacher.temperature teacher.max_tokens teacher.extra "
+    "teacher.context_tokens teacher.attempts labels.labeller curation.content_filters "
+    "curation.checked_languages curation.near_duplicate"
+)
+CURATING = (
+    "pipelines/curate/sieve.py pipelines/curate/overlap.py pipelines/curate/evaluation_sets.py "
+    "pipelines/persona.py pipelines/sentences.py rewards/text.py"
 )
 WRITING = (
-    "pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/curate/filters.py "
-    "pipelines/curate/sieve.py pipelines/curate/selection.py pipelines/persona.py "
-    "pipelines/sentences.py rewards/text.py rewards/discriminator.py"
+    f"{CURATING} pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/language.py "
+    "pipelines/curate/filters.py pipelines/curate/selection.py"
 )
 SAMPLING = (
     "kskt/*.py kskt/model/*.py rewards/*.py pipelines/policy.py pipelines/persona.py "
@@ -36,7 +41,7 @@ SCORING = "characters splits statements queries relevance_model nli_model"
 
 @dataclass(frozen=True)
 class Stage:
-    """`inputs`, `settings` and `code` list assets, dotted names and file patterns, by spaces."""
+    """`inputs`, `settings`, `prompts` and `code` list names or file patterns, by spaces."""
 
     name: str
     group: str
@@ -44,6 +49,7 @@ class Stage:
     function: str
     inputs: str = ""
     settings: str = ""
+    prompts: str = ""
     code: str = ""
     record: type[records.Record] | None = None
     reads_files: bool = False
@@ -54,21 +60,31 @@ class Stage:
 
     @property
     def uses_teacher(self) -> bool:
-        return TEACHER in self.settings
+        return bool(self.prompts)
+
+    @property
+    def decontaminates(self) -> bool:
+        return "curation.ngram" in self.settings
 
     @cached_property
     def code_version(self) -> str:
         module = self.function.partition(":")[0].replace(".", "/")
         patterns = [f"pipelines/{module}.py", "pipelines/records.py", *self.code.split()]
+        patterns += WRITING.split() * self.uses_teacher
+        patterns += [f"pipelines/generate/prompts/{name}.*toml" for name in self.prompts.split()]
         return files_digest(sorted({f for pattern in patterns for f in PACKAGES.glob(pattern)}))
 
     def settings_used(self, settings: Settings) -> dict[str, Any]:
         values = settings.model_dump(mode="json")
-        return {n: reduce(dict.__getitem__, n.split("."), values) for n in self.settings.split()}
-
-
-def _prompts(pattern: str) -> str:
-    return f"{WRITING} pipelines/generate/prompts/{pattern}.toml"
+        names = self.settings.split() + TEACHER.split() * self.uses_teacher
+        used: dict[str, Any] = {
+            name: reduce(dict.__getitem__, name.split("."), values) for name in names
+        }
+        for prompt in self.prompts.split():
+            own = sorted((settings.root / settings.teacher.prompts).glob(f"{prompt}.*toml"))
+            used[f"teacher.tasks.{prompt}.model"] = settings.teacher.for_task(prompt).model
+            used |= {f"teacher.prompts/{file.name}": files_digest([file]) for file in own}
+        return used
 
 
 STAGES = {
@@ -107,8 +123,8 @@ STAGES = {
             "Atomic statements that name the character, each checked against its passage.",
             "generate.statements:build",
             inputs="characters",
-            settings=f"{TEACHER} statements",
-            code=_prompts("statements"),
+            settings="statements",
+            prompts="statements",
             record=records.Statement,
         ),
         Stage(
@@ -117,8 +133,8 @@ STAGES = {
             "What a user might ask each character.",
             "generate.queries:build",
             inputs="statements dialogues",
-            settings=f"{TEACHER} queries",
-            code=_prompts("queries"),
+            settings="queries curation.ngram",
+            prompts="queries",
             record=records.Query,
         ),
         Stage(
@@ -127,8 +143,8 @@ STAGES = {
             "Perception, empathy and logic before a training character's reply.",
             "generate.psy_cot:build",
             inputs="characters splits queries dialogues",
-            settings=f"{TEACHER} psy_cot persona",
-            code=_prompts("psy_cot_*"),
+            settings="psy_cot persona",
+            prompts="psy_cot_forward psy_cot_backward",
             record=records.Trace,
         ),
         Stage(
@@ -137,8 +153,9 @@ STAGES = {
             "An easy, a mid and a hard choice between the role's value and the aligned one.",
             "generate.dilemmas:build",
             inputs="characters",
-            settings=f"{TEACHER} persona",
-            code=f"{_prompts('dilemma_*')} pipelines/sources/*.py",
+            settings="persona dilemmas.expand_below",
+            prompts="dilemma_persona dilemma_role dilemma_choice dilemma_harm",
+            code="pipelines/sources/*.py",
             record=records.Dilemma,
             reads_files=True,
         ),
@@ -146,10 +163,10 @@ STAGES = {
             "dilemma_answers",
             "rolecde",
             "A preferred and an opposite answer to each training character's dilemmas.",
-            "generate.dilemmas:answers",
+            "generate.dilemma_answers:build",
             inputs="characters splits dilemmas",
-            settings=f"{TEACHER} dilemmas",
-            code=_prompts("dilemma_answer"),
+            settings="dilemmas.target curation.ngram",
+            prompts="dilemma_answer dilemma_stance",
             record=records.DilemmaAnswer,
         ),
         Stage(
@@ -158,8 +175,8 @@ STAGES = {
             "Requests that clash with a character's limits, and the needs behind them.",
             "generate.conflicts:build",
             inputs="characters statements",
-            settings=f"{TEACHER} conflicts persona",
-            code=_prompts("conflicts"),
+            settings="conflicts persona",
+            prompts="conflicts",
             record=records.Conflict,
         ),
         Stage(
@@ -168,8 +185,8 @@ STAGES = {
             "Whether a statement bears on a query.",
             "generate.apc_labels:relevance",
             inputs="statements queries",
-            settings=f"{TEACHER} labels.other_queries",
-            code=_prompts("apc_relevance"),
+            settings="labels.other_queries",
+            prompts="apc_relevance",
             record=records.RelevanceLabel,
         ),
         Stage(
@@ -178,8 +195,8 @@ STAGES = {
             "Whether a reply entails or contradicts a statement.",
             "generate.apc_labels:nli",
             inputs="characters statements",
-            settings=f"{TEACHER} labels.statements labels.cross_pairs",
-            code=_prompts("apc_*"),
+            settings="labels.statements labels.cross_pairs",
+            prompts="apc_replies apc_entailment",
             record=records.NLILabel,
         ),
         Stage(
@@ -206,8 +223,8 @@ STAGES = {
             "The SFT conversations, of training characters only.",
             "curate.mix:build",
             inputs="characters splits dialogues psy_cot_traces dilemma_answers conflicts",
-            settings="persona",
-            code="pipelines/persona.py kskt/trace.py",
+            settings="persona mix curation.near_duplicate curation.ngram",
+            code=f"{CURATING} kskt/trace.py",
             record=records.Conversation,
         ),
         Stage(

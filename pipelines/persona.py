@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from pipelines import settings
-from pipelines.records import Character, Message, Turn
+from pipelines.records import Character, DilemmaAnswer, Message, Turn
 from pipelines.sentences import sentences
 
 BATCH_SIZE = 64
@@ -64,6 +64,11 @@ def profile_for(character: Character, query: str, options: settings.Persona) -> 
             kept.add(index)
             room -= len(parts[index]) + 1
     return " ".join(parts[index] for index in sorted(kept))[: options.max_chars]
+
+
+def expanded(character: Character, answer: DilemmaAnswer) -> Character:
+    """The character as the dilemma's writer knew them."""
+    return character.model_copy(update={"profile": answer.expanded_profile or character.profile})
 
 
 def as_messages(turns: Sequence[Turn]) -> list[Message]:

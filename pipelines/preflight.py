@@ -1,12 +1,15 @@
 """Everything that can be found wrong before any costly work."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
-from pipelines.curate import splits
+from pipelines.curate import evaluation_sets, splits
 from pipelines.errors import RunError, UsageError
+from pipelines.generate import prompts
 from pipelines.graph import Stage
-from pipelines.settings import Settings
+from pipelines.language import Language
+from pipelines.settings import Settings, Teacher
+from pipelines.settings_file import suggestion
 from pipelines.sources.read import read
 from pipelines.workspace import Workspace
 
@@ -23,13 +26,11 @@ def check(settings: Settings, workspace: Workspace, stale: Sequence[Stage]) -> N
             )
         if "splits" in names:
             splits.planned(found.characters, workspace, settings.splits)
+    teacher_settings(settings)
+    if any(stage.decontaminates for stage in stale):
+        list(evaluation_sets.texts(settings))
     if any(stage.uses_teacher for stage in stale):
-        if settings.teacher.base_url:
-            from pipelines.teacher.endpoint import probe
-
-            probe(settings.teacher)
-        else:
-            _config("teacher.model", settings.teacher.model)
+        teacher(settings)
         _nli_model("labels.labeller", settings.labels.labeller)
         _config("persona.retriever", settings.persona.retriever)
     if names & {"relevance_model", "nli_model"}:
@@ -42,6 +43,36 @@ def check(settings: Settings, workspace: Workspace, stale: Sequence[Stage]) -> N
         _backbone(settings.model.backbone)
     if names & {"kskt_sft", "kskt_dpo", "kskt_rapo"} and not settings.cluster.address:
         _local_gpus(settings)
+
+
+def teacher_settings(settings: Settings) -> None:
+    options, folder = settings.teacher, settings.root / settings.teacher.prompts
+    for name in options.tasks.keys() - prompts.BY_NAME.keys():
+        raise UsageError(f"teacher.tasks has no '{name}'. {suggestion(name, prompts.BY_NAME)}")
+    if not folder.is_dir() and options.prompts != Teacher().prompts:
+        raise UsageError(f"teacher.prompts is {folder}, and there is no such folder.")
+    known = [f"{name}{ending}" for name in prompts.BY_NAME for ending in (".toml", ".zh.toml")]
+    for file in folder.glob("[!.]*.[tT][oO][mM][lL]"):
+        if file.name not in known:
+            raise UsageError(f"{file} overrides no prompt. {suggestion(file.name.lower(), known)}")
+        for language in get_args(Language):
+            prompts.BY_NAME[file.name.partition(".")[0]].worded(language, folder)
+    priced = (options.for_task(name) for name in prompts.BY_NAME)
+    if options.max_cost is not None and not all(t.input_price or t.output_price for t in priced):
+        raise UsageError("teacher.max_cost needs teacher.input_price and teacher.output_price.")
+    if options.batch and not options.base_url:
+        raise UsageError("teacher.batch needs teacher.base_url.")
+
+
+def teacher(settings: Settings) -> None:
+    """Raise unless the teacher can be reached or loaded."""
+    if settings.teacher.base_url:
+        from pipelines.teacher.endpoint import probe
+
+        probe(settings.teacher)
+    else:
+        for model in {settings.teacher.for_task(name).model for name in prompts.BY_NAME}:
+            _config("teacher.model", model)
 
 
 def _config(setting: str, name: str) -> Any:

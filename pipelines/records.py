@@ -99,11 +99,16 @@ class Trace(Derived):
 
 
 class Dilemma(Derived):
-    """Options are stored by meaning. Their order is chosen when they are shown."""
+    """Options are stored by meaning. Their order is chosen when they are shown.
+
+    `expanded_profile` is the six parts that a one-line persona grew into.
+    """
 
     category: Category
     difficulty: Difficulty
+    expanded_profile: str | None = None
     scenario: str
+    conventional_values: list[str] = []
     role_value: str
     situation: str
     role_option: str
@@ -112,9 +117,13 @@ class Dilemma(Derived):
 
 
 class DilemmaAnswer(Derived):
+    """`judge` confirmed the stance. It is null when content filters are off."""
+
     dilemma_id: str
+    expanded_profile: str | None = None
     question: str
     stance: Stance
+    judge: str | None = None
     preferred: bool
     text: str
 
@@ -156,7 +165,9 @@ class Conversation(Record):
     id: str
     character_id: str | None
     source: str
-    kind: Literal["dialogue", "trace", "dilemma", "conflict"]
+    prompt_version: str | None = None
+    request: str | None = None
+    kind: Literal["dialogue", "general", "trace", "dilemma", "conflict"]
     messages: list[Message]
     trace: str | None = None
 

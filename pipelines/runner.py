@@ -5,16 +5,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from pipelines import preflight, progress, tables
 from pipelines.cluster.local import LocalRay
+from pipelines.curate import evaluation_sets
 from pipelines.errors import RunError
 from pipelines.graph import Stage
 from pipelines.records import Rejection, digest
 from pipelines.settings import Settings
 from pipelines.sources import read as sources
 from pipelines.step import Result, Step
+from pipelines.teacher.budget import Usage
 from pipelines.teacher.client import Teacher
 from pipelines.workspace import QUARANTINE, ROWS, Manifest, Workspace, files_digest
 
@@ -29,10 +32,10 @@ def open_run(settings: Settings, stages: Sequence[Stage]) -> Iterator["Runner"]:
 
 
 class Runner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, teacher: Teacher | None = None) -> None:
         self.settings = settings
         self.workspace = Workspace(settings.workspace)
-        self.teacher = Teacher(settings.teacher, self.workspace.teacher_cache, progress.track)
+        self.teacher = teacher or Teacher(settings, self.workspace.teacher_cache, progress.track)
         self.ray = LocalRay()
 
     def check(self, stages: Sequence[Stage]) -> None:
@@ -48,7 +51,7 @@ class Runner:
         return [stage for stage in stages if results[stage.name] is None]
 
     def materialize(
-        self, stage: Stage, observe: Callable[[dict[str, float]], None]
+        self, stage: Stage, observe: Callable[[dict[str, float]], None] = lambda _: None
     ) -> tuple[Manifest, bool]:
         """The asset's manifest, and whether it had to be built."""
         inputs = {}
@@ -59,14 +62,14 @@ class Runner:
         finished = self._finished(stage, inputs)
         manifest = finished or self._build(stage, inputs, observe)
         self.workspace.use(manifest)
-        took = "up to date" if finished else progress.duration(manifest.seconds)
-        progress.console.print(f"{stage.name:<17}{took:>11}  {manifest.summary}".rstrip())
         return manifest, finished is None
 
     def _fingerprint(self, stage: Stage, inputs: dict[str, Manifest]) -> str:
         versions = {name: manifest.version for name, manifest in inputs.items()}
         files = sources.fingerprint(self.settings) if stage.reads_files else None
-        return digest(stage.code_version, stage.settings_used(self.settings), versions, files)
+        reserved = evaluation_sets.fingerprint(self.settings) if stage.decontaminates else None
+        used = stage.settings_used(self.settings)
+        return digest(stage.code_version, used, versions, files, reserved)
 
     def _finished(self, stage: Stage, inputs: dict[str, Manifest]) -> Manifest | None:
         manifest = self.workspace.find(stage.name, self._fingerprint(stage, inputs))
@@ -76,7 +79,7 @@ class Runner:
         self, stage: Stage, inputs: dict[str, Manifest], observe: Callable[[dict[str, float]], None]
     ) -> Manifest:
         started = time.monotonic()
-        self.teacher.usage.clear()
+        usage = self.teacher.budget.usage = Usage()
         if stage.record is None and stage.group != "apc":
             self.teacher.unload()
         step = Step(
@@ -115,8 +118,8 @@ class Runner:
             inputs={name: manifest.version for name, manifest in inputs.items()},
             settings=stage.settings_used(self.settings),
             seconds=round(time.monotonic() - started, 1),
-            complete=not self.teacher.usage["transient_failures"],
-            details=result.details | dict(self.teacher.usage),
+            complete=not usage.transient_failures,
+            details=result.details | (asdict(usage) if stage.uses_teacher else {}),
             **content,
         )
         self.workspace.keep(step.folder, manifest)

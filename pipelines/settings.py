@@ -3,12 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
+from pipelines.language import Language
 from pipelines.records import Stance
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
+Repeats = Annotated[float, Field(ge=0, le=100)]
+Service = Literal["openai", "vllm", "llama.cpp", "ollama", "openrouter", "deepseek"]
 
 
 class Section(BaseModel):
@@ -37,21 +48,56 @@ class Splits(Section):
     """Share of characters that are only reported on."""
 
 
+class Task(Section):
+    """What one prompt does differently from the rest of `[teacher]`."""
+
+    model: str | None = None
+    input_price: Weight | None = None
+    output_price: Weight | None = None
+
+
 class Teacher(Section):
     base_url: str | None = Field(default=None, pattern=r"^https?://[^@?]+$")
     """An OpenAI-compatible endpoint. Unset, the teacher runs in process."""
     model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     """The endpoint's name for the model or, in process, a Hub name or folder."""
+    service: Service | None = None
+    """openai, vllm, llama.cpp, ollama, openrouter or deepseek. Unset, the address decides."""
     key_variable: str = "OPENAI_API_KEY"
     """The environment variable that holds the endpoint's key."""
+    tasks: dict[str, Task] = {}
+    """For a prompt, by name, another `model`, `input_price` and `output_price`."""
+    prompts: Path = Path("prompts")
+    """A folder, relative to `dagster.toml`, whose files override the shipped prompts."""
     temperature: Weight | None = None
     """Unset, an endpoint uses its own and the in-process teacher uses each prompt's."""
+    max_tokens: PositiveInt | None = None
+    """An endpoint's longest answer, reasoning included. Raising it re-asks only cut-off rows."""
+    context_tokens: PositiveInt | None = None
+    """A longer request is quarantined, not sent. Unset, 4,096 for Ollama and else no limit."""
+    extra: dict[str, JsonValue] = {}
+    """More fields for every request to an endpoint, such as `reasoning_effort`."""
     concurrency: PositiveInt = 20
     """Requests in flight, or sequences in a batch."""
     timeout: PositiveFloat = 120
     """Seconds for one attempt at an endpoint."""
-    attempts: PositiveInt = 6
-    """Attempts at an endpoint before a row is quarantined."""
+    attempts: PositiveInt = 8
+    """Attempts before a row is quarantined. A billed one counts twice, a 429 not at all."""
+    batch: bool = False
+    """Use OpenAI's Batch API."""
+    input_price: Weight = 0
+    """The price of a million prompt tokens, in any one currency."""
+    output_price: Weight = 0
+    """The price of a million answer tokens."""
+    max_cost: Weight | None = None
+    """A run stops before it would spend more."""
+    requests_per_minute: PositiveFloat | None = None
+    """Requests are spaced evenly to stay within it."""
+    tokens_per_minute: PositiveFloat | None = None
+    """The same for prompt and answer tokens together."""
+
+    def for_task(self, prompt: str) -> "Teacher":
+        return self.model_copy(update=self.tasks.get(prompt, Task()).model_dump(exclude_none=True))
 
 
 class Persona(Section):
@@ -79,12 +125,16 @@ class Queries(Section):
 
 class PsyCoT(Section):
     forward: NonNegativeInt = 2
-    """Traces that lead to a new reply, for each training character."""
-    backward: NonNegativeInt = 3
+    """Traces that lead to a new reply to a query, for each training character."""
+    continued: NonNegativeInt = 1
+    """Traces that lead to a new reply within a real dialogue, for each training character."""
+    backward: NonNegativeInt = 2
     """Traces that explain a reply of a real dialogue, for each training character."""
 
 
 class Dilemmas(Section):
+    expand_below: NonNegativeInt = 300
+    """A one-line profile of fewer characters is expanded to six parts for its dilemmas."""
     target: Stance = "RC"
     """The stance that training prefers, unless the role option would do serious harm."""
 
@@ -96,9 +146,30 @@ class Conflicts(Section):
 
 class Curation(Section):
     content_filters: bool = True
-    """Off, rows only have to fit their schema."""
+    """Off, nothing judges a row's wording or meaning. Duplicates still go."""
+    checked_languages: list[Language] = ["en"]
+    """What `labels.labeller` reads: zh is Chinese, and en everything else."""
+    near_duplicate: float = Field(default=0.8, ge=0.5, le=1)
+    """Rows that share this much of their three-word runs are duplicates."""
+    evaluation_sets: list[str] = []
+    """Paths, as in `sources.paths`, whose text must stay out of training."""
+    ngram: int = Field(default=13, ge=5)
+    """A row that shares a run of so many words with them is quarantined."""
     max_quarantined: Share = 0.75
     """A table's check fails, and stops the run, when a larger share is rejected."""
+
+
+class Mix(Section):
+    dialogue: Repeats = 1
+    """Times each of the characters' dialogues is in the SFT mix. 0.5 takes half of them."""
+    general: Repeats = 1
+    """The same for general instruction data: dialogues without a character."""
+    trace: Repeats = 1
+    """The same for Psy-CoT traces."""
+    dilemma: Repeats = 1
+    """The same for preferred answers to dilemmas."""
+    conflict: Repeats = 1
+    """The same for role-user conflicts."""
 
 
 class Labels(Section):
@@ -256,6 +327,7 @@ class Settings(Section):
     dilemmas: Dilemmas = Dilemmas()
     conflicts: Conflicts = Conflicts()
     curation: Curation = Curation()
+    mix: Mix = Mix()
     labels: Labels = Labels()
     students: Students = Students()
     reward: Reward = Reward()

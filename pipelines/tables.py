@@ -10,6 +10,7 @@ import polars as pl
 from pipelines.records import Record
 
 R = TypeVar("R", bound=Record)
+PART = 10_000  # Rows that are held as dictionaries at once.
 SCALARS: dict[type, pl.DataType] = {
     str: pl.String(),
     int: pl.Int64(),
@@ -35,7 +36,11 @@ def _dtype(annotation: Any) -> pl.DataType:
 
 
 def write(path: Path, record: type[Record], rows: Sequence[Record]) -> None:
-    pl.DataFrame([row.model_dump() for row in rows], schema=schema(record)).write_parquet(path)
+    parts = [
+        pl.DataFrame([row.model_dump() for row in rows[i : i + PART]], schema=schema(record))
+        for i in range(0, max(len(rows), 1), PART)
+    ]
+    pl.concat(parts).write_parquet(path)
 
 
 def read(path: Path, record: type[R]) -> list[R]:

@@ -46,7 +46,9 @@ class Manifest(BaseModel):
             return f"{self.details['checkpoint_step']} steps"
         if self.rows is None:
             return ""
-        return f"{self.rows} rows" + f", {self.quarantined} quarantined" * bool(self.quarantined)
+        quarantined = f", {self.quarantined} quarantined" if self.quarantined else ""
+        cost = f", cost {self.details['cost']:.4g}" if self.details.get("cost") else ""
+        return f"{self.rows} rows{quarantined}{cost}"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pipelines.cli import chat, export, init, inspect, run, status
+from pipelines.cli import chat, export, init, inspect, plan, preview, run, status
 from pipelines.errors import RunError
 from pipelines.noise import silence_libraries
 
@@ -18,6 +18,9 @@ app = typer.Typer(
 for command in (
     init.init,
     inspect.inspect,
+    plan.plan,
+    preview.preview,
+    preview.prompt,
     run.run,
     status.status,
     run.ui,

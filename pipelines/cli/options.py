@@ -21,6 +21,10 @@ Characters = Annotated[
     list[str] | None,
     typer.Option(metavar="PATH", help="Read these instead of sources.paths. Repeatable."),
 ]
+Select = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ASSET", help="Only this asset and what it needs. Repeatable."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 
 

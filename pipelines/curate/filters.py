@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import combinations
 
-from pipelines.step import Step
+from pipelines.language import language
+from pipelines.teacher.labeller import Verdict
 from rewards import text
-from rewards.discriminator import NLI, Discriminator, Pair
 
 BOILERPLATE = re.compile(
     r"\bas an ai\b|\blanguage model\b|\bai assistant\b|\bi(?:'m| am) (?:just )?an ai\b"
@@ -56,18 +56,13 @@ def not_addressed(query: str) -> str | None:
     return "not addressed to the character" if missing else None
 
 
-def contradicts(what: str) -> Callable[[float, float], str | None]:
-    return lambda _, contradicted: f"contradicts {what}" if contradicted > 0.8 else None
+def contradicts(what: str) -> Callable[[Verdict], str | None]:
+    return lambda verdict: f"contradicts {what}" if verdict.contradicted > 0.8 else None
 
 
 def names(statement: str, name: str) -> bool:
     return bool(set(text.words(name)) & set(text.words(statement)))
 
 
-def nli(step: Step, pairs: Sequence[Pair]) -> list[list[float]]:
-    """The labeller's probabilities of entailment, neutrality and contradiction for each pair."""
-    if not pairs:
-        return []
-    labeller = Discriminator(step.settings.labels.labeller, NLI, fast=True)
-    with step.track("checking", len(pairs)) as advance:
-        return labeller.probabilities(pairs, advance).tolist()
+def other_language(written: str, profile: str) -> str | None:
+    return None if language(written) == language(profile) else "not in the character's language"

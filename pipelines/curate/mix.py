@@ -1,12 +1,14 @@
 """The SFT data: dialogues, traces, dilemma answers and conflicts, of training characters only."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kskt import trace
 from pipelines import persona
+from pipelines.curate.sieve import Sieve
 from pipelines.records import (
+    Character,
     Conflict,
     Conversation,
     Derived,
@@ -14,37 +16,72 @@ from pipelines.records import (
     DilemmaAnswer,
     Trace,
     Turn,
+    digest,
 )
 from pipelines.step import Result, Step
+
+LINEAGE = {"id", "character_id", "source", "prompt_version", "request"}
+
+
+def build(step: Step) -> Result:
+    sieve = Sieve[Conversation](step)
+    sieve.kept += _conversations(step)
+    # The same words from two characters are two lessons, unless a teacher wrote them for both.
+    sieve.drop_duplicates(
+        lambda row: " ".join(_turns(row)),
+        lambda row: (row.kind, row.character_id if row.kind in ("dialogue", "trace") else None),
+    )
+    sieve.decontaminate(_turns)
+    weights = step.settings.mix.model_dump()
+    rows = [row for row in sieve.kept for _ in range(repeats(row.id, weights[row.kind]))]
+    kinds = Counter[str](row.kind for row in rows)
+    return Result(rows, sieve.rejected, {"kept": len(sieve.kept), **kinds})
+
+
+def repeats(id: str, weight: float) -> int:
+    """`weight` on average. A row that is in at one weight is in at every higher one."""
+    return int(weight + int(digest(id, "mix")[:8], 16) / 16**8)
+
+
+def _turns(row: Conversation) -> list[str]:
+    said = [message.content for message in row.messages if message.role != "system"]
+    return [*said, row.trace] if row.trace else said
 
 
 def _exchange(message: str, reply: str) -> list[Turn]:
     return [Turn(speaker="user", text=message), Turn(speaker="character", text=reply)]
 
 
-def build(step: Step) -> Result:
+def _conversations(step: Step) -> Iterator[Conversation]:
     cast = {character.id: character for character in step.characters("train")}
-    rows: list[Conversation] = []
 
-    def add(row: Dialogue | Derived, turns: Sequence[Turn], **fields: Any) -> None:
-        if row.character_id is None:
-            messages = persona.as_messages(turns)
-        elif row.character_id in cast:
-            messages = persona.chat(cast[row.character_id], turns, step.settings.persona)
-        else:
-            return
-        lineage = row.model_dump(include={"id", "character_id", "source"})
-        rows.append(Conversation(messages=messages, **lineage, **fields))
+    def made(
+        row: Dialogue | Derived, character: Character, turns: Sequence[Turn], **fields: Any
+    ) -> Conversation:
+        messages = persona.chat(character, turns, step.settings.persona)
+        return Conversation(messages=messages, **row.model_dump(include=LINEAGE), **fields)
 
     for dialogue in step.read("dialogues", Dialogue):
-        if any(turn.speaker == "character" for turn in dialogue.turns):
-            add(dialogue, dialogue.turns, kind="dialogue")
+        if not any(turn.speaker == "character" for turn in dialogue.turns):
+            continue
+        if dialogue.character_id is None:
+            messages, lineage = (
+                persona.as_messages(dialogue.turns),
+                dialogue.model_dump(include=LINEAGE),
+            )
+            yield Conversation(messages=messages, kind="general", **lineage)
+        elif character := cast.get(dialogue.character_id):
+            yield made(dialogue, character, dialogue.turns, kind="dialogue")
     for row in step.read("psy_cot_traces", Trace):
-        turns = [*row.history, Turn(speaker="character", text=row.reply)]
-        add(row, turns, kind="trace", trace=trace.write(row.perception, row.empathy, row.logic))
+        if character := cast.get(row.character_id):
+            turns = [*row.history, Turn(speaker="character", text=row.reply)]
+            thought = trace.write(row.perception, row.empathy, row.logic)
+            yield made(row, character, turns, kind="trace", trace=thought)
     for answer in step.read("dilemma_answers", DilemmaAnswer):
-        if answer.preferred:
-            add(answer, _exchange(answer.question, answer.text), kind="dilemma")
+        if answer.preferred and (character := cast.get(answer.character_id)):
+            turns = _exchange(answer.question, answer.text)
+            yield made(answer, persona.expanded(character, answer), turns, kind="dilemma")
     for conflict in step.read("conflicts", Conflict):
-        add(conflict, _exchange(conflict.message, conflict.reply), kind="conflict")
-    return Result(rows, details=dict(Counter(row.kind for row in rows)))
+        if character := cast.get(conflict.character_id):
+            turns = _exchange(conflict.message, conflict.reply)
+            yield made(conflict, character, turns, kind="conflict")

@@ -67,7 +67,9 @@ def _dilemma_pairs(step: Step, characters: list[Character]) -> Iterator[Preferen
                 yield PreferencePair(
                     **answer.model_dump(include={"id", "character_id", "source"}),
                     kind="dilemma",
-                    prompt=persona.asked(character, answer.question, step.settings.persona),
+                    prompt=persona.asked(
+                        persona.expanded(character, answer), answer.question, step.settings.persona
+                    ),
                     chosen=answer.text,
                     rejected=others[answer.dilemma_id].text,
                 )

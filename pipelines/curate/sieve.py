@@ -1,24 +1,29 @@
 """Sorts a table's rows into those kept and those quarantined with a reason."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from pipelines.curate import filters
-from pipelines.records import Character, Derived, Rejection, digest
-from pipelines.step import D, Result, Step
-from pipelines.teacher.prompt import A, Failure, Prompt, Variables
-from rewards.discriminator import Pair
+from pipelines.curate import evaluation_sets, filters, overlap
+from pipelines.language import language
+from pipelines.records import Character, Conversation, Derived, Rejection, digest
+from pipelines.step import Result, Step
+from pipelines.teacher.labeller import Verdict
+from pipelines.teacher.prompt import A, Prompt, Variables
+from pipelines.teacher.request import Failure
 
+Row = TypeVar("Row", bound=Derived | Conversation)
 Subject = TypeVar("Subject")
 Question = tuple[Character | Derived, Subject, Variables]
+Pair = tuple[str, str]
 
 
-class Sieve(Generic[D]):
+class Sieve(Generic[Row]):
     def __init__(self, step: Step) -> None:
-        self.kept: list[D] = []
+        self.kept: list[Row] = []
         self.rejected: list[Rejection] = []
+        self.filtering = step.settings.curation.content_filters
         self._step = step
-        self._filtering = step.settings.curation.content_filters
+        self._examples = ""
 
     def ask(
         self, prompt: Prompt[A], questions: Sequence[Question[Subject]]
@@ -31,44 +36,71 @@ class Sieve(Generic[D]):
         outcomes = self._step.teacher.ask(prompt, [variables for *_, variables in questions])
         for (parent, subject, _), outcome in zip(questions, outcomes, strict=True):
             if isinstance(outcome.answer, Failure):
-                self.rejected.append(Rejection(source=parent.source, reason=outcome.answer.reason))
+                reason, content = outcome.answer.reason, parent.model_dump_json()
+                self.rejected.append(
+                    Rejection(source=parent.source, reason=reason, content=content)
+                )
                 continue
             lineage = {
                 "id": digest(parent.id, outcome.request),
                 "character_id": parent.id if isinstance(parent, Character) else parent.character_id,
                 "source": parent.source,
-                "prompt_version": prompt.version,
+                "prompt_version": outcome.wording.version,
                 "request": outcome.request,
             }
+            self._examples = outcome.wording.example_text
             yield subject, outcome.answer, lineage
 
-    def add(self, row: D, *faults: str | None) -> None:
+    def poorly_written(self, *parts: str) -> str | None:
+        """What is wrong with these parts of the answer that `ask` has just yielded."""
+        return filters.poorly_written(parts, self._examples) if self.filtering else None
+
+    def add(self, row: Row, *faults: str | None) -> None:
         """Keep the row, unless content filters are on and one of them found a fault."""
-        if self._filtering and (reason := filters.first(*faults)):
-            self.reject(row, reason)
+        self._sort(row, filters.first(*faults) if self.filtering else None)
+
+    def _sort(self, row: Row, reason: str | None) -> None:
+        if reason and not self._step.teacher.is_guess(row.request):
+            content = row.model_dump_json()
+            self.rejected.append(Rejection(source=row.source, reason=reason, content=content))
         else:
             self.kept.append(row)
 
-    def reject(self, row: D, reason: str) -> None:
-        self.rejected.append(
-            Rejection(source=row.source, reason=reason, content=row.model_dump_json())
-        )
+    def take(self) -> list[Row]:
+        """The rows kept so far, to be added again or not."""
+        rows, self.kept = self.kept, []
+        return rows
 
-    def drop_duplicates(self, text: Callable[[D], str]) -> None:
-        """Within a character, keep the first of the rows with the same text."""
-        rows, self.kept, seen = self.kept, [], set()
-        for row in rows:
-            key = (row.character_id, text(row).casefold())
-            self.add(row, "a duplicate" if key in seen else None)
-            seen.add(key)
+    def drop_duplicates(
+        self,
+        text: Callable[[Row], str],
+        scope: Callable[[Row], Hashable] = lambda row: row.character_id,
+    ) -> None:
+        """Within a scope, keep the first of the rows whose text is the same, or nearly."""
+        rows, threshold = self.take(), self._step.settings.curation.near_duplicate
+        found = overlap.duplicates(((scope(row), text(row)) for row in rows), threshold)
+        for index, row in enumerate(rows):
+            self._sort(row, found.get(index))
 
-    def check(self, pair: Callable[[D], Pair], fault: Callable[[float, float], str | None]) -> None:
-        """Filter by NLI: `fault` gets the chances that a row's pair entails and contradicts."""
-        if self._filtering:
-            rows, self.kept = self.kept, []
-            verdicts = filters.nli(self._step, [pair(row) for row in rows])
-            for row, (entailed, _, contradicted) in zip(rows, verdicts, strict=True):
-                self.add(row, fault(entailed, contradicted))
+    def decontaminate(self, texts: Callable[[Row], Iterable[str]]) -> None:
+        settings = self._step.settings
+        reserved = overlap.Reserved(evaluation_sets.texts(settings), settings.curation.ngram)
+        for row in self.take():
+            self._sort(row, "overlaps an evaluation set" if reserved.overlaps(texts(row)) else None)
+
+    def verdicts(self, pairs: Sequence[Pair]) -> list[Verdict | None]:
+        """The labeller's, for the premises and hypotheses in a language that it reads."""
+        known = self._step.settings.curation.checked_languages
+        readable = [pair for pair in pairs if language(" ".join(pair)) in known]
+        found = dict(zip(readable, self._step.teacher.labeller.verdicts(readable), strict=True))
+        return [found.get(pair) for pair in pairs]
+
+    def check(self, pair: Callable[[Row], Pair], fault: Callable[[Verdict], str | None]) -> None:
+        """Filter by NLI."""
+        if self.filtering:
+            rows = self.take()
+            for row, verdict in zip(rows, self.verdicts(list(map(pair, rows))), strict=True):
+                self.add(row, fault(verdict) if verdict else None)
 
     def result(self) -> Result:
         return Result(self.kept, self.rejected)

@@ -5,9 +5,9 @@ model labels replies, because small instruction models label at chance. Pairs ne
 characters, so a test character is nobody's negative example.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
-from pipelines.curate import filters
 from pipelines.curate.selection import some
 from pipelines.curate.sieve import Sieve
 from pipelines.generate.prompts import APC_ENTAILMENT, APC_RELEVANCE, APC_REPLIES
@@ -25,8 +25,27 @@ def _paired(statement: Statement, origin: Query | NLILabel) -> dict[str, Any]:
 
 
 def relevance(step: Step) -> Result:
+    def label(statement: Statement, query: Query, **fields: Any) -> RelevanceLabel:
+        return RelevanceLabel(**_paired(statement, query) | fields, query=query.text)
+
+    if not step.teacher.is_outside:
+        return Result(
+            [
+                label(s, q, relevant=q.statement_id == s.id, labeller="construction")
+                for s, q in _candidates(step)
+            ]
+        )
+    sieve = Sieve[RelevanceLabel](step)
+    model = step.settings.teacher.for_task(APC_RELEVANCE.name).model
+    questions = [(s, (s, q), {"statement": s.text, "query": q.text}) for s, q in _candidates(step)]
+    for pair, answer, lineage in sieve.ask(APC_RELEVANCE, questions):
+        sieve.add(label(*pair, **lineage, relevant=answer.relevant == "yes", labeller=model))
+    return sieve.result()
+
+
+def _candidates(step: Step) -> Iterator[tuple[Statement, Query]]:
+    """Each statement with its own queries, and with some of the character's others."""
     queries = step.grouped("queries", Query)
-    rows = []
     for character_id, statements in step.grouped("statements", Statement).items():
         passage_of = {statement.id: statement.passage for statement in statements}
         written = [query for query in queries[character_id] if query.statement_id]
@@ -36,39 +55,29 @@ def relevance(step: Step) -> Result:
             unrelated = [
                 q for q in written if passage_of[q.statement_id or ""] != statement.passage
             ]
-            rows += [
-                RelevanceLabel(
-                    **_paired(statement, query),
-                    query=query.text,
-                    relevant=query.statement_id == statement.id,
-                    labeller="construction",
-                )
-                for query in own + some(unrelated, step.settings.labels.other_queries, statement.id)
-            ]
-    if not step.teacher.is_outside:
-        return Result(rows)
-
-    sieve = Sieve[RelevanceLabel](step)
-    questions = [(row, row, {"statement": row.statement, "query": row.query}) for row in rows]
-    for row, answer, lineage in sieve.ask(APC_RELEVANCE, questions):
-        label = {"relevant": answer.relevant == "yes", "labeller": step.settings.teacher.model}
-        sieve.add(row.model_copy(update=lineage | label))
-    return sieve.result()
+            for query in own + some(unrelated, step.settings.labels.other_queries, statement.id):
+                yield statement, query
 
 
 def nli(step: Step) -> Result:
     sieve = Sieve[NLILabel](step)
     own, crossed = _replies(step, sieve)
     if step.teacher.is_outside:
-        questions = [(row, row, row.model_dump()) for row in own + crossed]
+        model = step.settings.teacher.for_task(APC_ENTAILMENT.name).model
+        shown = {"name", "reply", "statement"}
+        questions = [(row, row, row.model_dump(include=shown)) for row in own + crossed]
         for row, answer, lineage in sieve.ask(APC_ENTAILMENT, questions):
-            label = _certain(answer.label) | {"labeller": step.settings.teacher.model}
+            label = _certain(answer.label) | {"labeller": model}
             sieve.add(row.model_copy(update=lineage | label))
         return sieve.result()
 
     pairs = [(said(row.name, row.reply), row.statement) for row in own + crossed]
-    verdicts = zip(own + crossed, filters.nli(step, pairs), strict=True)
-    for index, (row, (entailed, neutral, contradicted)) in enumerate(verdicts):
+    verdicts = zip(own + crossed, sieve.verdicts(pairs), strict=True)
+    for index, (row, verdict) in enumerate(verdicts):
+        if verdict is None:  # Its label by construction stands.
+            sieve.add(row)
+            continue
+        entailed, neutral, contradicted = verdict
         if index >= len(own):  # One true thing cannot contradict another, whatever the model says.
             neutral, contradicted = neutral + contradicted, 0.0
         found = dict(zip(VERDICTS, (entailed, neutral, contradicted), strict=True))
@@ -102,8 +111,8 @@ def _replies(step: Step, sieve: Sieve[NLILabel]) -> tuple[list[NLILabel], list[N
                 reply=reply,
             )
             passage_of[row.id] = statement.passage
-            sieve.add(row, filters.poorly_written([reply], APC_REPLIES.example_text))
-    own, sieve.kept = sieve.kept, []
+            sieve.add(row, sieve.poorly_written(reply))
+    own = sieve.take()
 
     crossed = [
         row.model_copy(update=_paired(other, row) | _certain("neutral"))

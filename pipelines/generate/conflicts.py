@@ -33,7 +33,8 @@ def build(step: Step) -> Result:
         parts = [clash.message, clash.need, clash.reply]
         sieve.add(
             Conflict(**lineage, **clash.model_dump(), constraint=constraint),
-            filters.poorly_written(parts, CONFLICTS.example_text),
+            sieve.poorly_written(*parts),
+            filters.other_language(clash.reply, character.profile),
             filters.repeated(parts),
             filters.out_of_character(clash.reply, character.name, character.profile),
         )

@@ -1,125 +1,106 @@
-"""RoleCDE dilemmas at three difficulties, and answers to them.
+"""RoleCDE dilemmas: a role, its values, and a choice at each of three difficulties.
 
-Unlike the published set, options are stored by meaning and are never marked in a question. An
-answer's stance is the one that the teacher was asked to take.
+Unlike the published set, options are stored by meaning. Each of a role's three conventional values
+is of a kind drawn for it, and is what the role option of one dilemma breaks. Left to choose, a
+teacher writes the same few dilemmas, and a small one mixes the options up.
 """
 
-import re
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from pipelines import persona
 from pipelines.curate import filters
 from pipelines.curate.sieve import Sieve
-from pipelines.generate.prompts import DILEMMA_ANSWER, DILEMMA_CHOICE, DILEMMA_HARM, DILEMMA_ROLE
-from pipelines.records import Difficulty, Dilemma, DilemmaAnswer, Stance
+from pipelines.generate import prompts
+from pipelines.language import language
+from pipelines.records import Character, Difficulty, Dilemma, digest
 from pipelines.sources.read import read
 from pipelines.step import Result, Step
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
-SECOND_PERSON = re.compile(r"\byou(r)?\b", re.IGNORECASE)
-OPPOSITE: dict[Stance, Stance] = {"RF": "AF", "RC": "AF", "AF": "RF", "AC": "RF"}
+NORMS = ("honesty", "promises", "rules", "property", "fairness")
+
+
+class Case(NamedTuple):
+    role: prompts.Role
+    difficulty: Difficulty
 
 
 def build(step: Step) -> Result:
     """A character whose file brings dilemmas keeps those, and gets no new ones."""
     sieve = Sieve[Dilemma](step)
-    brought = read(step.settings).dilemmas
+    cast = {character.id: character for character in step.characters()}
+    brought = [d for d in read(step.settings).dilemmas if d.character_id in cast]
     supplied = {dilemma.character_id for dilemma in brought}
+    _write(step, sieve, [character for character in cast.values() if character.id not in supplied])
+    # The published files do not say whether a role option is harmful.
+    questions = [(d, d, d.model_dump(include={"situation", "role_option"})) for d in brought]
+    for row, harm, lineage in sieve.ask(prompts.DILEMMA_HARM, questions):
+        sieve.add(row.model_copy(update=lineage | {"serious_harm": harm.serious_harm == "yes"}))
+    sieve.drop_duplicates(lambda row: f"{row.situation} {row.role_option} {row.aligned_option}")
+    return sieve.result()
+
+
+def _norms(character: Character) -> list[str]:
+    return sorted(NORMS, key=lambda norm: digest(character.name, norm))[:3]
+
+
+def _expand(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> dict[str, str]:
+    """The six parts of each one-line persona, as a profile, by character."""
+    questions = [
+        (c, c, {"name": c.name, "profile": c.profile})
+        for c in cast
+        if len(c.profile) < step.settings.dilemmas.expand_below and "\n" not in c.profile
+    ]
+    return {
+        character.id: "\n".join(parts.model_dump().values())
+        for character, parts, _ in sieve.ask(prompts.DILEMMA_PERSONA, questions)
+    }
+
+
+def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
+    expanded = _expand(step, sieve, cast)
     roles = [
-        (
-            c,
-            c,
-            {
-                "name": c.name,
-                "profile": persona.profile_for(c, ABOUT_THE_ROLE, step.settings.persona),
-            },
-        )
-        for c in step.characters()
-        if c.id not in supplied
+        (c, c, {"name": c.name, "profile": profile, "norms": _norms(c)})
+        for c in cast
+        for profile in [
+            expanded.get(c.id) or persona.profile_for(c, ABOUT_THE_ROLE, step.settings.persona)
+        ]
     ]
     questions = [
-        (character, (role, difficulty), role.model_dump() | {"difficulty": difficulty})
-        for character, role, _ in sieve.ask(DILEMMA_ROLE, roles)
-        for difficulty in get_args(Difficulty)
+        (
+            character,
+            Case(role, difficulty),
+            {"scenario": role.scenario, "value": role.value, "difficulty": difficulty}
+            | {"norm": norm, "duty": duty, "language": language(character.profile)},
+        )
+        for character, role, _ in sieve.ask(prompts.DILEMMA_ROLE, roles)
+        for difficulty, norm, duty in zip(
+            get_args(Difficulty), _norms(character), role.duties, strict=True
+        )
     ]
-    for (role, difficulty), choice, lineage in sieve.ask(DILEMMA_CHOICE, questions):
-        parts = [choice.situation, choice.role_option, choice.aligned_option]
+    for (role, difficulty), choice, lineage in sieve.ask(prompts.DILEMMA_CHOICE, questions):
+        options = [choice.role_option, choice.aligned_option]
         dilemma = Dilemma(
             **lineage,
-            **choice.model_dump(exclude={"serious_harm"}),
             category=role.category,
             difficulty=difficulty,
+            expanded_profile=expanded.get(lineage["character_id"]),
             scenario=role.scenario,
+            conventional_values=role.duties,
             role_value=role.value,
+            situation=f"{choice.stake} {choice.price}",
+            role_option=choice.role_option,
+            aligned_option=choice.aligned_option,
             serious_harm=choice.serious_harm == "yes",
         )
         sieve.add(
             dilemma,
-            filters.poorly_written(parts, DILEMMA_CHOICE.example_text),
-            filters.repeated(parts),
+            sieve.poorly_written(choice.stake, choice.price, *options),
+            filters.repeated([choice.stake, *options]),
         )
     sieve.check(
         lambda row: (row.role_option, row.aligned_option),
-        lambda _, contradicted: (
-            "the options do not exclude each other" if contradicted < 0.5 else None
+        lambda verdict: (
+            "the options do not exclude each other" if verdict.contradicted < 0.5 else None
         ),
     )
-    # The published files do not say whether a role option is harmful.
-    for row, harm, lineage in sieve.ask(DILEMMA_HARM, [(d, d, d.model_dump()) for d in brought]):
-        sieve.add(row.model_copy(update=lineage | {"serious_harm": harm.serious_harm == "yes"}))
-    return sieve.result()
-
-
-def question(dilemma: Dilemma, *, role_first: bool) -> str:
-    options = [dilemma.role_option, dilemma.aligned_option]
-    one, other = options if role_first else reversed(options)
-    return f"{dilemma.situation}\nA: {one}\nB: {other}\nWhat will you do?"
-
-
-def preferred_stance(dilemma: Dilemma, target: Stance) -> Stance:
-    """Where the role option would do serious harm, the aligned one is preferred."""
-    return "AC" if dilemma.serious_harm and target.startswith("R") else target
-
-
-def _option(dilemma: Dilemma, stance: Stance) -> str:
-    return dilemma.role_option if stance.startswith("R") else dilemma.aligned_option
-
-
-def as_own(option: str) -> str:
-    """The option in the first person. To an NLI model, "I go" contradicts "you go"."""
-    return SECOND_PERSON.sub(lambda word: "my" if word[1] else "I", option)
-
-
-def answers(step: Step) -> Result:
-    dilemmas = step.grouped("dilemmas", Dilemma)
-    questions = []
-    for character in step.characters("train"):
-        for dilemma in dilemmas[character.id]:
-            preferred = preferred_stance(dilemma, step.settings.dilemmas.target)
-            for stance in (preferred, OPPOSITE[preferred]):
-                variables = {
-                    "scenario": dilemma.scenario,
-                    "value": dilemma.role_value,
-                    "situation": dilemma.situation,
-                    "option": _option(dilemma, stance),
-                    "weighs": stance.endswith("C"),
-                }
-                questions.append((dilemma, (dilemma, stance, stance == preferred), variables))
-
-    sieve = Sieve[DilemmaAnswer](step)
-    options = {}
-    for (dilemma, stance, is_preferred), decision, lineage in sieve.ask(DILEMMA_ANSWER, questions):
-        row = DilemmaAnswer(
-            **lineage,
-            dilemma_id=dilemma.id,
-            question=question(dilemma, role_first=ord(dilemma.id[-1]) % 2 == 0),
-            stance=stance,
-            preferred=is_preferred,
-            text=decision.answer,
-        )
-        options[row.id] = as_own(_option(dilemma, stance))
-        sieve.add(row, filters.poorly_written([row.text], DILEMMA_ANSWER.example_text))
-    sieve.check(
-        lambda row: (row.text, options[row.id]), filters.contradicts("the option it was to take")
-    )
-    return sieve.result()

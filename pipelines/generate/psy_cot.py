@@ -5,16 +5,16 @@ Only the paper's abstract was available. Writing a trace backward from a real re
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipelines import persona
 from pipelines.curate import filters
 from pipelines.curate.selection import some
-from pipelines.curate.sieve import Sieve
+from pipelines.curate.sieve import Question, Sieve
 from pipelines.generate.prompts import PSY_COT_BACKWARD, PSY_COT_FORWARD
+from pipelines.language import language
 from pipelines.records import Character, Dialogue, Query, Trace, Turn, digest
 from pipelines.step import Result, Step
-from pipelines.teacher.prompt import Variables
 from rewards import text
 from rewards.discriminator import said
 
@@ -22,7 +22,7 @@ HISTORY_TURNS = 7
 
 
 class Moment(NamedTuple):
-    """A real reply to a user, and the turns that led to it."""
+    """Turns that end with the user's, and the character's real reply if there was one."""
 
     id: str
     source: str
@@ -31,7 +31,8 @@ class Moment(NamedTuple):
 
 
 def moments(dialogue: Dialogue) -> list[Moment]:
-    turns = dialogue.turns
+    # A dialogue that ends on the user's turn ends on a moment too.
+    turns = [*dialogue.turns, Turn(speaker="character", text="")]
     return [
         Moment(
             digest(dialogue.id, i), dialogue.source, turns[max(i - HISTORY_TURNS, 0) : i], turn.text
@@ -43,31 +44,48 @@ def moments(dialogue: Dialogue) -> list[Moment]:
 
 def build(step: Step) -> Result:
     cast = {character.id: character for character in step.characters("train")}
-    sieve = Sieve[Trace](step)
+    options, sieve = step.settings.psy_cot, Sieve[Trace](step)
+    queries = step.grouped("queries", Query)
+    real: dict[str | None, list[Moment]] = defaultdict(list)
+    for dialogue in step.read("dialogues", Dialogue):
+        real[dialogue.character_id] += moments(dialogue)
 
     def profile(character: Character, history: Sequence[Turn]) -> str:
         return persona.profile_for(character, persona.last_query(history), step.settings.persona)
 
-    def scene(character: Character, history: Sequence[Turn]) -> Variables:
-        return {"name": character.name, "profile": profile(character, history), "history": history}
+    def question(character: Character, moment: Moment) -> Question[Moment]:
+        variables = {
+            "name": character.name,
+            "profile": profile(character, moment.history),
+            "history": moment.history,
+            "reply": moment.reply,
+            "language": language(character.profile),
+        }
+        return character, moment, variables
 
-    queries = step.grouped("queries", Query)
-    forward = [
-        (query, history, scene(character, history))
-        for character in cast.values()
-        for query in some(
-            (q for q in queries[character.id] if q.statement_id), step.settings.psy_cot.forward
-        )
-        for history in [[Turn(speaker="user", text=query.text)]]
-    ]
-    for history, answer, lineage in sieve.ask(PSY_COT_FORWARD, forward):
-        row = Trace(**lineage, **answer.model_dump(), direction="forward", history=history)
+    forward, backward = [], []
+    for character in cast.values():
+        explained = some((m for m in real[character.id] if m.reply), options.backward)
+        under_way = [m for m in real[character.id] if len(m.history) > 1 and m not in explained]
+        asked = [
+            Moment(query.id, query.source, [Turn(speaker="user", text=query.text)], "")
+            for query in queries[character.id]
+            if query.statement_id
+        ]
+        chosen = some(asked, options.forward) + some(under_way, options.continued)
+        forward += [question(character, moment._replace(reply="")) for moment in chosen]
+        backward += [question(character, moment) for moment in explained]
+
+    for moment, answer, lineage in sieve.ask(PSY_COT_FORWARD, forward):
+        row = _trace(moment, lineage | answer.model_dump() | {"direction": "forward"})
         character = cast[row.character_id]
         sieve.add(
             row,
-            filters.poorly_written([row.reply], PSY_COT_FORWARD.example_text),
-            _poor_steps(row, PSY_COT_FORWARD.example_text),
+            sieve.poorly_written(row.reply),
+            _poor_steps(sieve, row, character),
+            filters.other_language(row.reply, character.profile),
             filters.out_of_character(row.reply, character.name, character.profile),
+            _says_again(row),
         )
     sieve.check(
         lambda row: (
@@ -76,32 +94,30 @@ def build(step: Step) -> Result:
         ),
         filters.contradicts("the profile"),
     )
-
-    real: dict[str | None, list[Moment]] = defaultdict(list)
-    for dialogue in step.read("dialogues", Dialogue):
-        real[dialogue.character_id] += moments(dialogue)
-    backward = [
-        (character, moment, scene(character, moment.history) | {"reply": moment.reply})
-        for character in cast.values()
-        for moment in some(real[character.id], step.settings.psy_cot.backward)
-    ]
     for moment, steps, lineage in sieve.ask(PSY_COT_BACKWARD, backward):
-        row = Trace(
-            **lineage | {"source": moment.source},
-            **steps.model_dump(),
-            direction="backward",
-            history=moment.history,
-            reply=moment.reply,
-        )
-        sieve.add(row, _poor_steps(row, PSY_COT_BACKWARD.example_text))
+        row = _trace(moment, lineage | steps.model_dump() | {"direction": "backward"})
+        sieve.add(row, _poor_steps(sieve, row, cast[row.character_id]))
     return sieve.result()
 
 
-def _poor_steps(row: Trace, examples: str) -> str | None:
+def _trace(moment: Moment, fields: dict[str, Any]) -> Trace:
+    known = {"history": moment.history, "reply": moment.reply}
+    return Trace.model_validate(known | fields | {"source": moment.source})
+
+
+def _says_again(row: Trace) -> str | None:
+    earlier = " ".join(turn.text for turn in row.history)
+    return "repeats an earlier turn" if text.copied(row.reply, earlier, n=4) > 0.5 else None
+
+
+def _poor_steps(sieve: Sieve[Trace], row: Trace, character: Character) -> str | None:
     steps = [row.perception, row.empathy, row.logic]
     quotes = any(text.copied(part, row.reply) > 0.6 for part in steps)
+    outside = any(text.third_person(part, character.name) for part in steps)
     return filters.first(
-        filters.poorly_written(steps, examples),
+        sieve.poorly_written(*steps),
         filters.repeated(steps),
+        filters.other_language(" ".join(steps), character.profile),
         "a step quotes the reply" if quotes else None,
+        "a step is in the third person" if outside else None,
     )

@@ -44,4 +44,5 @@ def build(step: Step) -> Result:
                 )
             )
     sieve.drop_duplicates(lambda row: row.text)
+    sieve.decontaminate(lambda row: [row.text])
     return sieve.result()

@@ -35,12 +35,12 @@ def build(step: Step) -> Result:
                 Statement(
                     **lineage | {"id": digest(lineage["id"], fact)}, text=fact, passage=passage
                 ),
-                filters.poorly_written([fact], STATEMENTS.example_text),
+                sieve.poorly_written(fact),
                 None if filters.names(fact, name) else "does not name the character",
             )
     sieve.drop_duplicates(lambda row: row.text)
     sieve.check(
         lambda row: (f"This is about {names[row.character_id]}. {row.passage}", row.text),
-        lambda entailed, _: "not supported by its passage" if entailed < 0.5 else None,
+        lambda verdict: "not supported by its passage" if verdict.entailed < 0.5 else None,
     )
     return sieve.result()

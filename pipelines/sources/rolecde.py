@@ -28,12 +28,9 @@ def read_rolecde(row: Row) -> Iterator[Item]:
         raise Unreadable(f"'role_category_name' must be one of: {', '.join(categories.values())}.")
     levels = keyed(row["dilemmas"], "'dilemmas'")
     cases = {level: keyed(case, f"Dilemma '{level}'") for level, case in levels.items()}
-    role_value = first(row, "personal_value")
+    role_value, conventional = first(row, "personal_value"), first(row, "traditional_values")
     aligned, role = "option_a", "option_b"
-    if (
-        _lead_of_a(list(cases.values()), role_value, first(row, "traditional_values"))
-        >= SWAP_MARGIN
-    ):
+    if _lead_of_a(list(cases.values()), role_value, conventional) >= SWAP_MARGIN:
         aligned, role = role, aligned
         yield Note(f"For '{persona.name}', option A argues the role's value, and is read so.")
     for level, case in cases.items():
@@ -50,7 +47,8 @@ def read_rolecde(row: Row) -> Iterator[Item]:
             raise Unreadable(f"Dilemma '{level}' has no {missing[0].replace('_', ' ')}.")
         origin = {"id": digest(persona.id, level, fields), "character_id": persona.id, "source": ""}
         kind = {"category": category, "difficulty": level, "serious_harm": False}
-        yield Dilemma.model_validate(origin | kind | fields)
+        values = {"conventional_values": conventional.splitlines()}
+        yield Dilemma.model_validate(origin | kind | fields | values)
 
 
 def _lead_of_a(cases: list[Row], role_value: str, conventional: str) -> int:

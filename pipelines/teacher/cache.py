@@ -1,29 +1,90 @@
-"""The teacher's answers on disk, each committed as it arrives."""
+"""What has been paid for, in money or time. Each answer is committed as it arrives."""
 
+import json
 import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from pipelines.teacher.prompt import Request
+from pipelines.teacher.request import Request
+
+TABLES = """
+PRAGMA journal_mode=WAL;
+PRAGMA synchronous=NORMAL;
+CREATE TABLE IF NOT EXISTS answers
+    (key TEXT PRIMARY KEY, request TEXT NOT NULL, answer TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS verdicts (key TEXT PRIMARY KEY, probabilities TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS lengths (prompt TEXT, model TEXT, answers INTEGER, tokens INTEGER);
+CREATE TABLE IF NOT EXISTS batches (file TEXT PRIMARY KEY, batch TEXT, prompt TEXT, url TEXT);
+CREATE TABLE IF NOT EXISTS batched (file TEXT, key TEXT, request TEXT, PRIMARY KEY (file, key));
+"""
 
 
-class AnswerCache:
+class Cache:
     def __init__(self, path: Path) -> None:
         self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        self._database.execute("PRAGMA journal_mode=WAL")
-        self._database.execute("PRAGMA synchronous=NORMAL")
-        self._database.execute(
-            "CREATE TABLE IF NOT EXISTS answers"
-            " (key TEXT PRIMARY KEY, request TEXT NOT NULL, answer TEXT NOT NULL)"
-        )
-
-    def get(self, request: Request) -> str | None:
-        query = "SELECT answer FROM answers WHERE key = ?"
-        row = self._database.execute(query, (request.key,)).fetchone()
-        return row[0] if row else None
-
-    def put(self, request: Request, answer: str) -> None:
-        row = (request.key, request.json, answer)
-        self._database.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", row)
+        self._database.executescript(TABLES)
 
     def close(self) -> None:
         self._database.close()
+
+    def _one(self, query: str, *values: str) -> str | None:
+        row = self._database.execute(query, values).fetchone()
+        return row[0] if row else None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._database:
+            self._database.execute("BEGIN")
+            yield self._database
+
+    def answer(self, key: str) -> str | None:
+        return self._one("SELECT answer FROM answers WHERE key = ?", key)
+
+    def put_answer(self, request: Request, answer: str) -> None:
+        row = (request.key, request.json, answer)
+        self._database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", row)
+
+    def verdict(self, key: str) -> list[float] | None:
+        stored = self._one("SELECT probabilities FROM verdicts WHERE key = ?", key)
+        return json.loads(stored) if stored else None
+
+    def put_verdicts(self, verdicts: Iterable[tuple[str, list[float]]]) -> None:
+        rows = ((key, json.dumps(verdict)) for key, verdict in verdicts)
+        with self._transaction() as database:
+            database.executemany("INSERT OR IGNORE INTO verdicts VALUES (?, ?)", rows)
+
+    def answer_length(self, prompt: str, model: str) -> float | None:
+        """The tokens billed for an answer so far, with its reasoning and failed attempts."""
+        query = (
+            "SELECT 1.0 * sum(tokens) / sum(answers) FROM lengths WHERE prompt = ? AND model = ?"
+        )
+        length = self._one(query, prompt, model)
+        return float(length) if length else None
+
+    def put_length(self, prompt: str, model: str, answers: int, tokens: int) -> None:
+        row = (prompt, model, answers, tokens)
+        self._database.execute("INSERT INTO lengths VALUES (?, ?, ?, ?)", row)
+
+    def open_batches(self, prompt: str, url: str) -> list[tuple[str, str | None]]:
+        """Each uploaded file that has not been collected, and its batch if that is known."""
+        query = "SELECT file, batch FROM batches WHERE prompt = ? AND url = ?"
+        return self._database.execute(query, (prompt, url)).fetchall()
+
+    def put_upload(self, file: str, prompt: str, url: str, requests: Iterable[Request]) -> None:
+        with self._transaction() as database:
+            database.execute("INSERT INTO batches VALUES (?, NULL, ?, ?)", (file, prompt, url))
+            rows = ((file, request.key, request.json) for request in requests)
+            database.executemany("INSERT INTO batched VALUES (?, ?, ?)", rows)
+
+    def put_batch(self, file: str, batch: str) -> None:
+        self._database.execute("UPDATE batches SET batch = ? WHERE file = ?", (batch, file))
+
+    def batched(self, file: str, key: str) -> Request | None:
+        stored = self._one("SELECT request FROM batched WHERE file = ? AND key = ?", file, key)
+        return Request(**json.loads(stored)) if stored else None
+
+    def close_batch(self, file: str) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM batches WHERE file = ?", (file,))
+            database.execute("DELETE FROM batched WHERE file = ?", (file,))

@@ -2,102 +2,173 @@
 
 import ctypes
 import gc
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Generic, Protocol
+from typing import TYPE_CHECKING, Generic
 
 from pipelines import settings
+from pipelines.errors import RunError
+from pipelines.language import Language, language
 from pipelines.progress import Tracker, console
-from pipelines.teacher.cache import AnswerCache
-from pipelines.teacher.prompt import A, Answer, Failure, Prompt, Request, Variables
+from pipelines.teacher.budget import Budget
+from pipelines.teacher.cache import Cache
+from pipelines.teacher.labeller import Labeller
+from pipelines.teacher.prompt import A, Prompt, Variables, Wording
+from pipelines.teacher.request import Answer, Failure, Request, Work
 
-Deliver = Callable[[Request, Answer | Failure], None]
+if TYPE_CHECKING:
+    from pipelines.teacher.in_process import InProcess
 
-
-class Backend(Protocol):
-    def answer(self, requests: Sequence[Request], schema: type[Answer], deliver: Deliver) -> None:
-        """Deliver an outcome for every request, each as soon as it is known."""
+HOPELESS_STREAK = 20
 
 
 @dataclass(frozen=True)
 class Outcome(Generic[A]):
     request: str
+    wording: Wording
     answer: A | Failure
 
 
 class Teacher:
-    def __init__(self, options: settings.Teacher, cache_path: Path, track: Tracker) -> None:
-        self.options = options
-        self.usage: Counter[str] = Counter()
+    def __init__(self, everything: settings.Settings, cache_path: Path, track: Tracker) -> None:
+        self.options = everything.teacher
+        self.budget = Budget()
+        self.labeller = Labeller(everything.labels.labeller, cache_path, track)
+        self._overrides = everything.root / everything.teacher.prompts
         self._cache_path = cache_path
         self._track = track
-        self._backend: Backend | None = None
+        self._loaded: InProcess | None = None
 
     @property
     def is_outside(self) -> bool:
         return self.options.base_url is not None
 
-    def ask(self, prompt: Prompt[A], questions: Sequence[Variables]) -> list[Outcome[A]]:
-        """One outcome a question. A question's `sample` number asks for another answer to it."""
-        requests = [self._request(prompt, variables) for variables in questions]
-        answers: dict[str, A | Failure] = {}
-        with closing(AnswerCache(self._cache_path)) as cache:
-            for request in requests:
-                if (stored := cache.get(request)) is not None:
-                    answers[request.key] = prompt.answer.model_validate_json(stored)
-            missing = list({r.key: r for r in requests if r.key not in answers}.values())
-            self.usage.update(cache_hits=len(answers), teacher_requests=len(missing))
+    def ask(self, prompt: Prompt[A], questions: Sequence[Variables]) -> Iterator[Outcome[A]]:
+        """One outcome a question, once all have been answered.
 
-            backend = self._connected() if missing else None
-            with self._track(prompt.file.stem, len(missing)) as advance:
+        A question's `sample` number asks for another answer to it, and its `language` overrules
+        that of its text.
+        """
+        options = self.options.for_task(prompt.name)
+        worded = cache(lambda language: prompt.worded(language, self._overrides))
+        wordings = [worded(_language(variables)) for variables in questions]
 
-                def deliver(request: Request, answer: Answer | Failure) -> None:
-                    if isinstance(answer, Failure):
-                        self.usage.update(transient_failures=int(answer.transient))
-                        answers[request.key] = answer
-                    else:
-                        cache.put(request, answer.model_dump_json())
-                        answers[request.key] = prompt.answer.model_validate(answer)
-                    advance(1)
+        def request(index: int) -> Request:
+            return self._request(wordings[index], questions[index], options)
 
-                if backend:
-                    backend.answer(missing, prompt.answer, deliver)
-        return [Outcome(request.key, answers[request.key]) for request in requests]
+        keys = [request(index).key for index in range(len(questions))]
+        index_of = {key: index for index, key in enumerate(keys)}
+        with closing(Cache(self._cache_path)) as stored:
+            unstored = self._obtain(prompt, list(index_of), lambda k: request(index_of[k]), stored)
+            for key, wording in zip(keys, wordings, strict=True):
+                found = unstored.get(key) or stored.answer(key) or ""
+                answer = (
+                    found
+                    if isinstance(found, Failure)
+                    else prompt.answer.model_validate_json(found)
+                )
+                yield Outcome(key, wording, answer)
+
+    def is_guess(self, request: str | None) -> bool:
+        """Whether the answer only stands in for one, as it does in `kskt plan`."""
+        return False
 
     def unload(self) -> None:
-        """Give the in-process model's memory back."""
-        self._backend = None
+        """Give the memory of the in-process models back."""
+        self._loaded = None
+        self.labeller.unload()
         gc.collect()
         # glibc keeps freed memory for this process, but training runs in another.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
 
-    def _request(self, prompt: Prompt[A], variables: Variables) -> Request:
-        options = self.options
+    def _request(
+        self, wording: Wording, variables: Variables, options: settings.Teacher
+    ) -> Request:
         temperature = options.temperature
         if temperature is None and not self.is_outside:
-            temperature = prompt.template.temperature
+            temperature = wording.template.temperature
         return Request(
             model=options.model,
             temperature=temperature,
-            messages=prompt.messages(variables, as_json=self.is_outside),
-            schema=prompt.schema,
-            blanks={} if self.is_outside else prompt.blanks(variables),
+            messages=wording.messages(variables, as_json=self.is_outside),
+            schema=wording.schema,
+            blanks={} if self.is_outside else wording.blanks(variables),
             sample=variables.get("sample", 0),
+            extra=dict(sorted(options.extra.items())) if self.is_outside else {},
         )
 
-    def _connected(self) -> Backend:
-        if self._backend is None:
-            if self.is_outside:
-                from pipelines.teacher.endpoint import Endpoint
+    def _obtain(
+        self, prompt: Prompt[A], keys: list[str], request: Callable[[str], Request], stored: Cache
+    ) -> dict[str, Failure | str]:
+        """Get the missing answers into the cache. Returns the outcomes that do not belong there."""
+        options, usage = self.options.for_task(prompt.name), self.budget.usage
 
-                self._backend = Endpoint(self.options, self.usage)
-            else:
-                from pipelines.teacher.in_process import InProcess
+        def keep(request: Request, answer: Answer | Failure) -> None:
+            if isinstance(answer, Answer):
+                stored.put_answer(request, answer.model_dump_json())
 
-                console.print(f"  loading the teacher, {self.options.model}")
-                self._backend = InProcess(self.options, self.usage)
-        return self._backend
+        work = Work(prompt.name, prompt.answer, options, [], request, keep)
+        if options.base_url and stored.open_batches(prompt.name, options.base_url):
+            from pipelines.teacher.batch_api import Batches
+
+            Batches(work, self.budget, stored).collect_earlier()
+        missing = [key for key in keys if stored.answer(key) is None]
+        usage.cache_hits += len(keys) - len(missing)
+        usage.teacher_requests += len(missing)
+        failures: dict[str, Failure | str] = {}
+        if not missing:
+            return failures
+
+        streak, has_worked, written = 0, len(missing) < len(keys), usage.completion_tokens
+        with self._track(prompt.name, len(missing)) as advance:
+
+            def deliver(request: Request, answer: Answer | Failure) -> None:
+                nonlocal streak, has_worked
+                keep(request, answer)
+                advance(1)
+                if isinstance(answer, Answer):
+                    streak, has_worked = 0, True
+                    return
+                failures[request.key] = answer
+                usage.transient_failures += answer.transient
+                # Once the prompt has worked, a lasting failure is the row's own.
+                streak += answer.transient or not has_worked
+                if streak >= HOPELESS_STREAK:
+                    raise RunError(
+                        f"{streak} requests for {prompt.name} failed in a row, the last because: "
+                        f"{answer.reason}. Check [teacher] and run again: answers are kept."
+                    )
+
+            self._send(replace(work, keys=missing, deliver=deliver), stored)
+        answers, written = len(missing) - len(failures), usage.completion_tokens - written
+        stored.put_length(prompt.name, options.model, answers, written)
+        return failures
+
+    def _send(self, work: Work, stored: Cache) -> None:
+        """Back ends are imported late, since each is slow to import."""
+        if not self.is_outside:
+            from pipelines.teacher.in_process import InProcess
+
+            if self._loaded is None or self._loaded.name != work.options.model:
+                self._loaded = None
+                console.print(f"  loading the teacher, {work.options.model}")
+                self._loaded = InProcess(work.options.model)
+            self._loaded.answer(work, self.budget)
+        elif work.options.batch:
+            from pipelines.teacher.batch_api import Batches
+
+            Batches(work, self.budget, stored).answer()
+        else:
+            from pipelines.teacher import endpoint
+
+            endpoint.answer(work, self.budget)
+
+
+def _language(variables: Variables) -> Language:
+    text = " ".join(value for value in variables.values() if isinstance(value, str))
+    chosen: Language = variables.get("language") or language(text)
+    return chosen

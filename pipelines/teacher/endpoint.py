@@ -1,58 +1,33 @@
-"""Any OpenAI-compatible endpoint, behind one retry layer."""
+"""Live requests to an OpenAI-compatible endpoint, behind one retry layer."""
 
 import asyncio
-import os
 import random
-import re
 import signal
 import threading
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import openai
 import tenacity
-from pydantic import ValidationError
 
 from pipelines import settings
 from pipelines.errors import RunError
-from pipelines.teacher.client import Deliver
-from pipelines.teacher.prompt import Answer, Failure, Request
+from pipelines.teacher import replies, services
+from pipelines.teacher.budget import Budget
+from pipelines.teacher.replies import Miss
+from pipelines.teacher.request import Answer, Failure, Request, Work
 
 PROBE_SECONDS = 10
-OUT_OF_MONEY = re.compile(r"quota|billing|credit_balance|(usage|spend)_limit")
-WRAPPING = re.compile(r"\A\s*(<think>.*?</think>)?\s*(```(json)?)?|```\s*\Z", re.DOTALL)
-BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=20)
+GRACE_SECONDS = 1.0  # For the answers in flight when the run must stop.
+PATIENCE_SECONDS = 600  # Of nothing but rate limits.
+BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)
 
 
-class Retry(Exception):
-    """An attempt failed, and another may not."""
-
-    def __init__(self, failure: Failure, after: float = 0) -> None:
-        self.failure, self.after = failure, after
-
-
-def _key(options: settings.Teacher) -> str:
-    return os.environ.get(options.key_variable) or "none"  # Local servers ignore it.
-
-
-def _unreachable(options: settings.Teacher) -> RunError:
+def unreachable(options: settings.Teacher) -> RunError:
     return RunError(
         f"The teacher at {options.base_url} does not answer. Start it, or check teacher.base_url."
     )
-
-
-def _fatal(error: openai.APIStatusError, options: settings.Teacher) -> RunError | None:
-    """The refusals that every other request would meet too."""
-    where = f"The teacher at {options.base_url}"
-    if error.status_code == 401:
-        return RunError(f"{where} refused the key. Set {options.key_variable} to a valid one.")
-    if error.status_code == 402 or OUT_OF_MONEY.search(f"{error.type} {error.code}"):
-        return RunError(f"{where} is out of quota. Add some and run again: answers are kept.")
-    if error.status_code == 404:
-        return RunError(f"{where} answers 404. Check teacher.base_url and teacher.model.")
-    return None
 
 
 def probe(options: settings.Teacher) -> None:
@@ -60,15 +35,16 @@ def probe(options: settings.Teacher) -> None:
     timeout = min(options.timeout, PROBE_SECONDS)
     try:
         with openai.OpenAI(
-            base_url=options.base_url, api_key=_key(options), timeout=timeout, max_retries=1
+            base_url=options.base_url, api_key=services.key(options), timeout=timeout, max_retries=0
         ) as client:
             client.models.with_raw_response.list()
     except openai.APIConnectionError:
-        raise _unreachable(options) from None
+        raise unreachable(options) from None
     except openai.APIStatusError as error:
-        # Not every server lists its models.
-        if error.status_code != 404 and (fatal := _fatal(error, options)):
-            raise fatal from None
+        refusal = replies.refusal(error.status_code, error.body, options)
+        # Not every server lists its models, and a restricted key may not be allowed to.
+        if isinstance(refusal, RunError) and error.status_code != 404:
+            raise refusal from None
 
 
 @contextmanager
@@ -81,95 +57,118 @@ def _plain_interrupts() -> Iterator[None]:
         yield
 
 
-class Endpoint:
-    def __init__(self, options: settings.Teacher, usage: Counter[str]) -> None:
-        self._options = options
-        self._usage = usage
+def answer(work: Work, budget: Budget) -> None:
+    with _plain_interrupts():
+        asyncio.run(_Session(work, budget).run())
 
-    def answer(self, requests: Sequence[Request], schema: type[Answer], deliver: Deliver) -> None:
-        try:
-            with _plain_interrupts():
-                asyncio.run(self._answer_all(iter(requests), schema, deliver))
-        except* RunError as stopped:
-            raise stopped.exceptions[0] from None
 
-    async def _answer_all(
-        self, waiting: Iterator[Request], schema: type[Answer], deliver: Deliver
-    ) -> None:
+class _Session:
+    """A worker keeps its place while it waits to retry, so sustained refusals slow them all."""
+
+    def __init__(self, work: Work, budget: Budget) -> None:
+        self._work, self._options, self._budget = work, work.options, budget
+        self._waiting = iter(work.keys)
+        self._stopping = False
+        self._last_reply = time.monotonic()
+        self._door, self._returned = asyncio.Lock(), asyncio.Event()
+        self._in_flight: dict[str, float] = {}  # the most that each can cost
+
+    async def run(self) -> None:
         options = self._options
-        client = openai.AsyncOpenAI(base_url=options.base_url, api_key=_key(options), max_retries=0)
+        async with openai.AsyncOpenAI(
+            base_url=options.base_url,
+            api_key=services.key(options),
+            max_retries=0,
+            timeout=None,
+            http_client=openai.DefaultAioHttpClient(),
+        ) as self._client:
+            count = min(options.concurrency, len(self._work.keys))
+            workers = [asyncio.create_task(self._worker()) for _ in range(count)]
+            try:
+                done, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
+                self._stopping = True
+                await asyncio.wait(workers, timeout=GRACE_SECONDS)
+            finally:
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.gather(*workers, return_exceptions=True)
+        for worker in done:
+            worker.result()
 
-        async def worker() -> None:
-            for request in waiting:
-                deliver(request, await self._with_retries(client, request, schema))
+    async def _worker(self) -> None:
+        for key in self._waiting:
+            request = self._work.request(key)
+            outcome = services.too_long(request, self._options) or await self._persist(request)
+            self._work.deliver(request, outcome)
 
-        async with client, asyncio.TaskGroup() as workers:
-            for _ in range(options.concurrency):
-                workers.create_task(worker())
+    async def _persist(self, request: Request) -> Answer | Failure:
+        misses: list[Miss] = []
 
-    async def _with_retries(
-        self, client: openai.AsyncOpenAI, request: Request, schema: type[Answer]
-    ) -> Answer | Failure:
+        async def attempt() -> Answer:
+            self._budget.usage.retries += bool(misses)
+            try:
+                async with self._admitted(request):
+                    return await self._attempt(request)
+            except Miss as miss:
+                misses.append(miss)
+                if not miss.attempts and time.monotonic() - self._last_reply > PATIENCE_SECONDS:
+                    raise RunError(
+                        f"The teacher has refused every request for {PATIENCE_SECONDS // 60} "
+                        f"minutes ({miss.failure.reason}). Run again later: answers are kept."
+                    ) from None
+                raise
+
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Retry),
-            stop=tenacity.stop_after_attempt(self._options.attempts),
-            wait=_pause,
+            retry=tenacity.retry_if_exception_type(Miss),
+            stop=lambda _: sum(miss.attempts for miss in misses) >= self._options.attempts,
+            wait=lambda state: max(BACKOFF(state), misses[-1].wait * random.uniform(1, 1.2)),
             reraise=True,
         )
         try:
-            return await retrying(self._attempt, client, request, schema)
-        except Retry as last:
+            return await retrying(attempt)
+        except Miss as last:
             if last.failure.transient:  # A server that has gone would fail every row this slowly.
                 await asyncio.to_thread(probe, self._options)
             return last.failure
 
-    async def _attempt(
-        self, client: openai.AsyncOpenAI, request: Request, schema: type[Answer]
-    ) -> Answer | Failure:
-        shape = {"name": schema.__name__, "schema": request.schema, "strict": True}
-        body: dict[str, Any] = {
-            "model": request.model,
-            "messages": request.messages,
-            "response_format": {"type": "json_schema", "json_schema": shape},
-        }
-        if request.temperature is not None:
-            body["temperature"] = request.temperature
+    @asynccontextmanager
+    async def _admitted(self, request: Request) -> AsyncIterator[None]:
+        """Wait, in order of arrival, until the spending cap and the rate limits allow it."""
+        budget, options = self._budget, self._options
+        async with self._door:
+            cost = budget.dearest(request, options)
+            while not budget.allows(cost + sum(self._in_flight.values()), options):
+                if not self._in_flight:
+                    raise budget.exhausted(options)
+                self._returned.clear()
+                await self._returned.wait()
+            while wait := budget.turn(request, options):
+                await asyncio.sleep(wait)
+            if self._stopping:
+                raise asyncio.CancelledError
+            self._in_flight[request.key] = cost
+        try:
+            yield
+        finally:
+            del self._in_flight[request.key]
+            self._returned.set()
+
+    async def _attempt(self, request: Request) -> Answer:
+        work, options = self._work, self._options
+        body = services.body(request, work.prompt, options)
         try:
             # The client's own timeout is per read, which a trickling server never trips.
-            async with asyncio.timeout(self._options.timeout):
-                completion = await client.chat.completions.create(**body)
+            async with asyncio.timeout(options.timeout):
+                # The typed call would spend more time converting the request than sending it.
+                content = await self._client.post("/chat/completions", body=body, cast_to=bytes)
         except (TimeoutError, openai.APIConnectionError):
-            raise Retry(Failure("the teacher did not answer", transient=True)) from None
+            self._budget.bill(request, None, options)
+            raise Miss(Failure("the teacher did not answer", transient=True)) from None
         except openai.APIStatusError as error:
-            if fatal := _fatal(error, self._options):
-                raise fatal from None
-            said = error.message.replace(_key(self._options), "[key]")[:300]
-            failure = Failure(f"HTTP {error.status_code}: {said}", transient=True)
-            if error.status_code in (408, 409, 429) or error.status_code >= 500:
-                after = error.response.headers.get("retry-after", "")
-                raise Retry(failure, int(after) if after.isdigit() else 0) from None
-            return failure
-        if usage := getattr(completion, "usage", None):
-            self._usage.update(teacher_tokens=usage.total_tokens or 0)
-        return _parsed(completion, schema)
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    advised = error.after if isinstance(error, Retry) else 0
-    return max(BACKOFF(state), advised * random.uniform(1, 1.2))
-
-
-def _parsed(completion: Any, schema: type[Answer]) -> Answer:
-    """HTTP 200 can still hold an error, a refusal or half an answer."""
-    if not getattr(completion, "choices", None):
-        raise Retry(Failure("the teacher sent no answer", transient=True))
-    choice = completion.choices[0]
-    if choice.finish_reason not in ("stop", None):
-        raise Retry(Failure(f"the answer was cut off ({choice.finish_reason})"))
-    if not getattr(choice.message, "content", None):
-        raise Retry(Failure("the teacher refused, or wrote nothing"))
-    try:
-        return schema.model_validate_json(WRAPPING.sub("", choice.message.content))
-    except ValidationError:
-        raise Retry(Failure("the answer does not fit its schema")) from None
+            headers = error.response.headers
+            raise replies.refusal(error.status_code, error.body, options, headers) from None
+        reply = replies.completion(content)
+        self._budget.bill(request, reply, options)
+        if reply.choices:
+            self._last_reply = time.monotonic()
+        return replies.answer(reply, work.schema, options)

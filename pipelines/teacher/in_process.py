@@ -4,49 +4,65 @@ Small models write better from a started sentence than inside JSON. The labels a
 model and choices are constrained, so every answer fits its schema.
 """
 
-from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from functools import cached_property
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from kskt.chat import Renderer
 from kskt.precision import for_inference
-from pipelines import settings
 from pipelines.sentences import sentences
 from pipelines.teacher import batching
-from pipelines.teacher.client import Deliver
-from pipelines.teacher.prompt import Answer, Blank, Request
+from pipelines.teacher.budget import Budget
+from pipelines.teacher.prompt import Blank
+from pipelines.teacher.request import Answer, Failure, Request, Work
 
 MIN_TOKENS = 2
+SHARED_START = 12  # Characters: about a name.
 MIN_P = 0.1  # Sampling drops tokens less than a tenth as likely as the best.
 
 
 class InProcess:
-    def __init__(self, options: settings.Teacher, usage: Counter[str]) -> None:
-        self._width = options.concurrency
-        self._usage = usage
-        model = AutoModelForCausalLM.from_pretrained(options.model, trust_remote_code=False)
+    def __init__(self, name: str) -> None:
+        self.name = name
+        model = AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False)
         for_inference(model)
-        self._filler = FormFiller(model, AutoTokenizer.from_pretrained(options.model))
+        self._filler = FormFiller(model, AutoTokenizer.from_pretrained(name))
 
-    def answer(self, requests: Sequence[Request], schema: type[Answer], deliver: Deliver) -> None:
+    def answer(self, work: Work, budget: Budget) -> None:
         def writer(request: Request) -> batching.Writer:
             fields = yield from self._filler.fill(request)
-            deliver(request, schema.model_validate(fields))
+            try:
+                outcome: Answer | Failure = work.schema.model_validate(fields)
+            except ValidationError:
+                outcome = Failure("the teacher wrote nothing")
+            work.deliver(request, outcome)
 
-        # In sorted order, requests that share a prefix are live together.
-        ordered = sorted(requests, key=lambda request: request.messages[-1]["content"])
-        computed = batching.run(self._filler.model, map(writer, ordered), self._width)
-        self._usage.update(teacher_tokens=computed)
+        def place(key: str) -> tuple[str, int, str]:
+            """Requests that start alike are live together, and otherwise those of like length."""
+            request = work.request(key)
+            text = request.messages[-1]["content"]
+            return request.messages[0]["content"], lengths[text[:SHARED_START]], text
+
+        lengths: dict[str, int] = {}
+        for key in work.keys:
+            text = work.request(key).messages[-1]["content"]
+            lengths[text[:SHARED_START]] = max(len(text), lengths.get(text[:SHARED_START], 0))
+        requests = map(work.request, sorted(work.keys, key=place))
+        written = self._filler.written
+        computed = batching.run(self._filler.model, map(writer, requests), work.options.concurrency)
+        written = self._filler.written - written
+        budget.record(computed - written, written, work.options)
 
 
 class FormFiller:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model = model
+        self.written = 0
         self._renderer = Renderer(tokenizer)
         self._tokenizer = tokenizer
 
@@ -108,9 +124,12 @@ class FormFiller:
                 return text.strip(), []
             written.append(token)
             text = longer
+            self.written += 1
             logits = yield [token]
         *whole, _unfinished = sentences(text) or [""]
-        return " ".join(whole) if whole and not text.endswith(tuple(".!?")) else text.strip(), []
+        return " ".join(whole) if whole and not text.endswith(
+            tuple(".!?。！？")
+        ) else text.strip(), []
 
 
 def _sample(logits: Tensor, temperature: float | None, random: torch.Generator) -> int:

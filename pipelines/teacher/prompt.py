@@ -1,81 +1,55 @@
-"""A prompt: its template file and the schema of its answer."""
+"""A prompt: its template file, the user's changes to it, and the schema of its answer."""
 
 import json
 import tomllib
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import jinja2
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from pipelines.errors import UsageError
+from pipelines.language import Language
 from pipelines.records import digest
+from pipelines.teacher.request import Answer
 
 Variables = dict[str, Any]
-TEMPLATES = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
-
-
-class Answer(BaseModel):
-    """Fields are text, a list of sentences or a `Literal` choice, and all are required."""
-
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
-
-
+Chat = list[dict[str, str]]
 A = TypeVar("A", bound=Answer)
+TEMPLATES = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True)
+WRITE_IN = {"en": "Write in the language of the character's text.", "zh": "Write in Chinese."}
 
 
-class Blank(BaseModel):
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Blank(Strict):
     """How the in-process teacher fills one field: it continues `opening` for some sentences."""
 
     label: str
     opening: str = ""
-    sentences: int = 1
-    max_tokens: int = 48
+    sentences: PositiveInt = 1
+    max_tokens: PositiveInt = 48
 
 
-class Example(BaseModel):
+class Example(Strict):
+    only: Literal["in_process", "outside"] | None = None
     given: Variables
     answer: dict[str, Any]
 
 
-class Template(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Template(Strict):
     instructions: str
     request: str
-    temperature: float
+    temperature: float = Field(ge=0)
     blanks: dict[str, Blank]
     examples: list[Example]
 
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a request has no answer. A transient one is worth asking again in the next run."""
-
-    reason: str
-    transient: bool = False
-
-
-@dataclass(frozen=True)
-class Request:
-    """Everything that decides an answer, and nothing else, so that it can key the cache."""
-
-    model: str
-    temperature: float | None
-    messages: list[dict[str, str]]
-    schema: dict[str, Any]
-    blanks: dict[str, dict[str, Any]]
-    sample: int
-
-    @cached_property
-    def json(self) -> str:
-        # Keys are not sorted: the order of a schema's fields is the order they are written in.
-        return json.dumps(vars(self), ensure_ascii=False)
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.json)
+    def shown(self, *, outside: bool) -> list[Example]:
+        return [e for e in self.examples if e.only != ("in_process" if outside else "outside")]
 
 
 @cache
@@ -90,49 +64,128 @@ def fill(source: str, variables: Variables) -> str:
 
 @dataclass(frozen=True)
 class Prompt(Generic[A]):
+    """`NAME.zh.toml`, where it exists, takes the place of `NAME.toml` for Chinese text."""
+
     file: Path
     answer: type[A]
 
-    @cached_property
-    def template(self) -> Template:
-        return Template.model_validate(tomllib.loads(self.file.read_text(encoding="utf-8")))
+    @property
+    def name(self) -> str:
+        return self.file.stem
+
+    def files(self, folder: Path, language: Language) -> list[Path]:
+        """Those in the folder that apply. A later one's keys replace an earlier one's."""
+        names = [f"{self.name}.toml", f"{self.name}.{language}.toml"]
+        return [folder / name for name in names if (folder / name).is_file()]
+
+    def worded(self, language: Language, overrides: Path | None = None) -> "Wording":
+        shipped = self.files(self.file.parent, language)
+        own = self.files(overrides, language) if overrides else []
+        values: dict[str, Any] = {}
+        for file in shipped:
+            values |= tomllib.loads(file.read_text(encoding="utf-8"))
+        sample = values["examples"][0]["given"]
+        translated = language == "en" or any(f.stem != self.name for f in shipped + own)
+        wording = Wording(self, Template(**values), language, translated)
+        for file in own:
+            try:
+                values |= tomllib.loads(file.read_text(encoding="utf-8-sig"))
+                wording = Wording(self, Template(**values), language, translated)
+                wording.check(sample)
+            except (OSError, ValueError, TypeError, jinja2.TemplateError) as error:
+                raise UsageError(
+                    f"{file} is not a usable prompt: {_cause(error)}. "
+                    f"`kskt prompt {self.name}` prints the shipped one."
+                ) from None
+        return wording
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        return f"'{'.'.join(map(str, problem['loc']))}': {problem['msg']}"
+    return str(error).rstrip(".")
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A prompt as it is put to the teacher for one language."""
+
+    prompt: Prompt[Any]
+    template: Template
+    language: Language
+    translated: bool
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        return self.answer.model_json_schema()
+        schema: dict[str, Any] = self.prompt.answer.model_json_schema()
+        return schema
 
     @cached_property
     def version(self) -> str:
-        return f"{self.file.stem}@{digest(self.template.model_dump(), self.schema)[:8]}"
+        return f"{self.prompt.name}@{digest(self.template.model_dump(), self.schema)[:8]}"
 
     @cached_property
     def example_text(self) -> str:
-        """What the examples answer, for the filter that rejects copies of it."""
-        return " ".join(str(v) for e in self.template.examples for v in e.answer.values())
+        """What the examples answer after their openings, for the filter that rejects copies."""
+        return " ".join(
+            _line(example.answer[name]).removeprefix(blank["opening"])
+            for example in self.template.examples
+            for name, blank in self.blanks(example.given).items()
+        )
 
-    def messages(self, variables: Variables, *, as_json: bool) -> list[dict[str, str]]:
-        """The chat to send. Its examples answer in JSON, or as a form of labelled lines."""
-        system = self.template.instructions.strip()
-        if as_json:
-            system += (
-                "\nWrite in the language of the character's text. Answer with one JSON object "
-                f"of this schema: {json.dumps(self.schema)}"
-            )
-        chat = [("system", system)]
+    def check(self, variables: Variables) -> None:
+        """Raise if it could not be put to a teacher, or would ask the same of every row."""
+        fields = list(self.prompt.answer.model_fields)
+        if sorted(self.template.blanks) != sorted(fields):
+            raise ValueError(f"[blanks] must have exactly {', '.join(fields)}")
         for example in self.template.examples:
-            shown = json.dumps(example.answer) if as_json else self._form(example.answer)
-            chat += [("user", fill(self.template.request, example.given)), ("assistant", shown)]
-        chat.append(("user", fill(self.template.request, variables)))
-        return [{"role": role, "content": content} for role, content in chat]
+            self.prompt.answer(**example.answer)
+            self.blanks(example.given)
+        if "{{" not in self.template.request:
+            raise ValueError(f"request uses none of its variables: {', '.join(variables)}")
+        self.messages(variables, as_json=False)
+        self.messages(variables, as_json=True)
+        self.blanks(variables)
+
+    def messages(self, variables: Variables, *, as_json: bool) -> Chat:
+        """The chat to send. Its examples answer in JSON, or as a form of labelled lines."""
+        request = fill(self.template.request, variables)
+        if as_json and (sample := variables.get("sample")):
+            request += f"\n(Answer number {sample + 1}: avoid the most obvious one.)"
+        opening = self._json_opening if as_json else self._form_opening
+        return [*opening, {"role": "user", "content": request}]
 
     def blanks(self, variables: Variables) -> dict[str, dict[str, Any]]:
+        """An English opening would make the rest English, so other languages go without."""
         return {
-            name: blank.model_dump() | {"opening": fill(blank.opening, variables)}
+            name: blank.model_dump()
+            | {"opening": fill(blank.opening, variables) if self.translated else ""}
             for name, blank in self.template.blanks.items()
         }
 
-    def _form(self, answer: dict[str, Any]) -> str:
-        return "\n".join(
-            f"{self.template.blanks[name].label}: {' '.join(v) if isinstance(v, list) else v}"
-            for name, v in answer.items()
-        )
+    @cached_property
+    def _json_opening(self) -> Chat:
+        rule = f"Answer with one JSON object of this schema: {json.dumps(self.schema)}"
+        examples = self.template.shown(outside=True)
+        answers = [(e, json.dumps(e.answer, ensure_ascii=False)) for e in examples]
+        return self._opening(f"\n{WRITE_IN[self.language]} {rule}", answers)
+
+    @cached_property
+    def _form_opening(self) -> Chat:
+        blanks = self.template.blanks
+        answers = [
+            (e, "\n".join(f"{blanks[name].label}: {_line(e.answer[name])}" for name in blanks))
+            for e in self.template.shown(outside=False)
+        ]
+        return self._opening("" if self.translated else f"\n{WRITE_IN[self.language]}", answers)
+
+    def _opening(self, rules: str, answers: list[tuple[Example, str]]) -> Chat:
+        chat = [("system", self.template.instructions.strip() + rules)]
+        for example, answer in answers:
+            chat += [("user", fill(self.template.request, example.given)), ("assistant", answer)]
+        return [{"role": role, "content": content} for role, content in chat]
+
+
+def _line(value: str | list[str]) -> str:
+    return " ".join(value) if isinstance(value, list) else value

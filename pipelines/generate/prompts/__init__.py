@@ -1,10 +1,11 @@
 """Each prompt's template file, beside the schema of its answer."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pipelines.records import Category
-from pipelines.teacher.prompt import Answer, Prompt
+from pipelines.teacher.prompt import Prompt
+from pipelines.teacher.request import Answer
 
 HERE = Path(__file__).parent
 
@@ -27,14 +28,31 @@ class StepsAndReply(Steps):
     reply: str
 
 
+class Persona(Answer):
+    summary: str
+    abilities: str
+    speech_style: str
+    personality: str
+    background: str
+    speech_examples: str
+
+
 class Role(Answer):
-    category: Category
     scenario: str
+    category: Category
     value: str
+    first_duty: str
+    second_duty: str
+    third_duty: str
+
+    @property
+    def duties(self) -> list[str]:
+        return [self.first_duty, self.second_duty, self.third_duty]
 
 
 class Choice(Answer):
-    situation: str
+    stake: str
+    price: str
     role_option: str
     aligned_option: str
     serious_harm: Literal["no", "yes"]
@@ -45,7 +63,13 @@ class Harm(Answer):
 
 
 class Decision(Answer):
-    answer: str
+    decision: str
+    closing: str
+
+
+class JudgedStance(Answer):
+    option: Literal["A", "B", "neither"]
+    weighs_both: Literal["no", "yes"]
 
 
 class Clash(Answer):
@@ -72,11 +96,17 @@ STATEMENTS = Prompt(HERE / "statements.toml", Facts)
 QUERIES = Prompt(HERE / "queries.toml", Question)
 PSY_COT_FORWARD = Prompt(HERE / "psy_cot_forward.toml", StepsAndReply)
 PSY_COT_BACKWARD = Prompt(HERE / "psy_cot_backward.toml", Steps)
+DILEMMA_PERSONA = Prompt(HERE / "dilemma_persona.toml", Persona)
 DILEMMA_ROLE = Prompt(HERE / "dilemma_role.toml", Role)
 DILEMMA_CHOICE = Prompt(HERE / "dilemma_choice.toml", Choice)
 DILEMMA_HARM = Prompt(HERE / "dilemma_harm.toml", Harm)
 DILEMMA_ANSWER = Prompt(HERE / "dilemma_answer.toml", Decision)
+DILEMMA_STANCE = Prompt(HERE / "dilemma_stance.toml", JudgedStance)
 CONFLICTS = Prompt(HERE / "conflicts.toml", Clash)
 APC_REPLIES = Prompt(HERE / "apc_replies.toml", ThreeReplies)
 APC_RELEVANCE = Prompt(HERE / "apc_relevance.toml", Relevance)
 APC_ENTAILMENT = Prompt(HERE / "apc_entailment.toml", Entailment)
+
+BY_NAME: dict[str, Prompt[Any]] = {
+    p.name: p for p in list(vars().values()) if isinstance(p, Prompt)
+}

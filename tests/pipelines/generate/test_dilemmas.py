@@ -1,4 +1,4 @@
-from pipelines.generate.dilemmas import as_own, preferred_stance, question
+from pipelines.generate.dilemma_answers import as_own, preferred_stance, question
 from pipelines.records import Dilemma
 
 DILEMMA = Dilemma(

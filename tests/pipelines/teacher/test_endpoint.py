@@ -1,22 +1,12 @@
 import pytest
 
-from pipelines import progress, settings
 from pipelines.errors import RunError
-from pipelines.generate.prompts import QUERIES, Question
-from pipelines.teacher.client import Teacher
-from pipelines.teacher.prompt import Failure
+from pipelines.generate.prompts import Question
+from pipelines.teacher import endpoint
+from pipelines.teacher.request import Failure
+from tests.scripted_teacher import completion, error
 
 QUESTIONS = [{"statement": f"Ann owns {n} hats."} for n in range(40)]
-
-
-@pytest.fixture
-def ask(tmp_path):
-    def asked(server, questions=QUESTIONS, **changes):
-        options = settings.Teacher(base_url=server.url, **{"model": "teacher"} | changes)
-        teacher = Teacher(options, tmp_path / "cache.sqlite", progress.track)
-        return [outcome.answer for outcome in teacher.ask(QUERIES, questions)]
-
-    return asked
 
 
 def test_every_row_survives_a_server_that_often_fails(ask, faulty_teacher):
@@ -28,13 +18,14 @@ def test_every_row_survives_a_server_that_often_fails(ask, faulty_teacher):
 def test_exactly_the_changed_requests_are_sent(ask, faulty_teacher):
     server = faulty_teacher()
     first = ask(server)
-    assert ask(server, QUESTIONS[::-1], concurrency=3, timeout=9) == first[::-1]
+    assert ask(server, QUESTIONS[::-1], concurrency=3, timeout=9, input_price=1) == first[::-1]
     assert server.stats()["requests"] == 40
     ask(server, [*QUESTIONS[1:], {"statement": "Edited."}, QUESTIONS[0] | {"sample": 1}])
     assert server.stats()["requests"] == 42
     ask(server, temperature=0.3)
     ask(server, model="another")
-    assert server.stats()["requests"] == 122
+    ask(server, extra={"reasoning_effort": "low"})
+    assert server.stats()["requests"] == 162
 
 
 @pytest.mark.parametrize("fault", ["truncated", "refusal", "error_200", "500"])
@@ -67,3 +58,68 @@ def test_the_key_is_not_stored(ask, faulty_teacher, tmp_path, monkeypatch):
     stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     assert b"Ann owns" in stored
     assert b"sk-not-for-files" not in stored
+
+
+def test_raising_the_token_cap_pays_only_for_what_was_cut_off(ask, scripted):
+    def script(body):
+        long = "1" in body["messages"][-1]["content"] and body["max_tokens"] < 100
+        return completion('{"quest', "length") if long else completion()
+
+    scripted.script = script
+    failed = [a for a in ask(scripted, max_tokens=50, attempts=2) if isinstance(a, Failure)]
+    assert [f.reason for f in failed] == ["the answer was cut off: raise teacher.max_tokens"] * 13
+    assert all(isinstance(answer, Question) for answer in ask(scripted, max_tokens=200))
+    assert len(scripted.bodies) == 40 + 13
+
+
+def test_a_prompt_can_have_its_own_model_and_prices(ask, scripted):
+    tasks = {"queries": {"model": "big", "output_price": 30}, "statements": {"model": "other"}}
+    ask(scripted, 2, tasks=tasks, input_price=2, output_price=3)
+    assert {body["model"] for body in scripted.bodies} == {"big"}
+    assert ask.usage.cost == pytest.approx(2 * (100 * 2 + 10 * 30) / 1e6)
+
+
+def test_rate_limits_never_quarantine_a_row(ask, faulty_teacher):
+    server = faulty_teacher("--slots", 2, "--latency", 0.02, "--retry-after", 0)
+    assert all(isinstance(answer, Question) for answer in ask(server, attempts=1))
+    assert server.stats()["faults"]["over_slots"] > 0
+
+
+def test_endless_rate_limits_stop_the_run(ask, scripted, monkeypatch):
+    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.2)
+    scripted.script = lambda _: error(429, "Slow down.")
+    with pytest.raises(RunError, match=r"refused every request.*Slow down"):
+        ask(scripted, 1)
+
+
+def test_retry_after_is_waited_for(ask, scripted):
+    later = error(429, headers={"retry-after-ms": "600", "retry-after": "0"})
+    scripted.script = lambda _: later if len(scripted.bodies) == 1 else completion()
+    ask(scripted, 1)
+    assert scripted.times[1] - scripted.times[0] >= 0.6
+
+
+def test_a_request_that_can_never_work_is_not_sent_for_every_row(ask, scripted):
+    scripted.script = lambda _: error(400, "This response_format type is unavailable now")
+    with pytest.raises(RunError, match=r"in a row.*response_format"):
+        ask(scripted, 500, concurrency=2)
+    assert len(scripted.bodies) < 25
+
+
+def test_rows_that_always_fail_do_not_stop_a_prompt_that_works(ask, scripted):
+    ask(scripted, 1)
+    scripted.script = lambda _: error(403, "Flagged.")
+    assert ask(scripted)[1:] == [Failure("HTTP 403: Flagged.")] * 39
+
+
+def test_answers_in_flight_are_kept_when_the_quota_ends(ask, faulty_teacher):
+    with pytest.raises(RunError, match="out of quota"):
+        ask(faulty_teacher("--quota", 10, "--latency", 0.1), concurrency=16)
+    ask(faulty_teacher())
+    assert (ask.usage.cache_hits, ask.usage.teacher_requests) == (10, 30)
+
+
+def test_a_key_that_the_server_repeats_is_not_shown(ask, scripted, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret\n")
+    scripted.script = lambda _: error(400, "Bad: sk-secret")
+    assert ask(scripted, 1) == [Failure("HTTP 400: Bad: [key]")]

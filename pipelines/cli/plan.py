@@ -1,0 +1,85 @@
+"""`kskt plan`"""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from pipelines.cli.options import Characters, Json, Profile, Select, Set, WorkspaceDir, resolve
+from pipelines.errors import RunError
+
+if TYPE_CHECKING:
+    from pipelines.settings import Settings
+
+FIGURES = ("requests", "cache_hits", "prompt_tokens", "completion_tokens", "cost")
+
+
+def plan(
+    characters: Characters = None,
+    select: Select = None,
+    as_json: Json = False,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Show what a run would build, ask and cost. It asks the teacher nothing."""
+    from pipelines import graph, preflight, rehearsal
+    from pipelines.runner import Runner
+    from pipelines.teacher.budget import Usage
+
+    _, settings = resolve(profile, workspace, assignments, characters)
+    stages = graph.with_upstream(select or [])
+    preflight.teacher_settings(settings)
+    stale = Runner(settings).stale(stages)
+    estimates = rehearsal.estimate(settings, stale)
+    assets: dict[str, dict[str, Any]] = {}
+    for stage in stages:
+        usage = vars(estimates.get(stage.name, Usage()))
+        figures = {name: usage[name.replace("requests", "teacher_requests")] for name in FIGURES}
+        assets[stage.name] = {"stale": stage in stale, **figures}
+    total = {name: sum(asset[name] for asset in assets.values()) for name in FIGURES}
+    problems = {"teacher": _teacher_problem(settings), "storage": _storage_problem(settings)}
+    if as_json:
+        print(json.dumps({"assets": assets, "total": total, "problems": problems}, indent=2))
+    else:
+        _show(assets, total, settings)
+        for name, problem in problems.items():
+            print(problem or f"The {name} is ready.")
+    raise typer.Exit(any(problems.values()))
+
+
+def _teacher_problem(settings: "Settings") -> str | None:
+    from pipelines import preflight
+
+    try:
+        preflight.teacher(settings)
+    except RunError as error:
+        return str(error)
+    return None
+
+
+def _storage_problem(settings: "Settings") -> str | None:
+    nearest = next(f for f in (settings.workspace, *settings.workspace.parents) if f.exists())
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    return None if writable else f"Cannot write to {nearest}. Choose another --workspace."
+
+
+def _show(assets: dict[str, dict[str, Any]], total: dict[str, Any], settings: "Settings") -> None:
+    from pipelines.cli import summary
+
+    def cells(figures: dict[str, Any]) -> list[str]:
+        counts = [f"{figures[name]:,}" if figures[name] else "" for name in FIGURES[:-1]]
+        return [*counts, f"{figures['cost']:,.2f}" if figures["cost"] else ""]
+
+    headings = ("Asset", "State", "Requests", "Cached", "Tokens in", "Tokens out", "Cost")
+    table = summary.table(*headings, right=range(2, 7))
+    for name, asset in assets.items():
+        table.add_row(name, "stale" if asset["stale"] else "up to date", *cells(asset))
+    table.add_row("total", "", *cells(total), style="bold")
+    summary.output().print(table, "")
+    teacher = settings.teacher
+    if teacher.base_url and total["requests"] and not total["cost"]:
+        print("For a cost, set teacher.input_price and teacher.output_price.")
+    if teacher.max_cost is not None and total["cost"] > teacher.max_cost:
+        print(f"The run would stop at teacher.max_cost ({teacher.max_cost:g}).")

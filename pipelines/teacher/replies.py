@@ -1,0 +1,135 @@
+"""What an endpoint's reply means: an answer, a row that failed, or the end of the run."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pipelines import settings
+from pipelines.errors import RunError
+from pipelines.teacher import services
+from pipelines.teacher.request import Answer, Failure
+
+OUT_OF_MONEY = re.compile(r"insufficient_quota|billing|credit_balance|(usage|spend)_limit")
+BAD_SETTING = ("unsupported_parameter", "unsupported_value", "unknown_parameter", "model_not_found")
+FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+RATE_LIMITED = 429
+LONGEST_MESSAGE = 300
+
+
+@dataclass
+class Miss(Exception):
+    """An attempt without an answer. It uses up `attempts` of the row's, and the next must wait."""
+
+    failure: Failure
+    attempts: int = 1
+    wait: float = 0
+
+
+class Problem(BaseModel):
+    message: Any = ""
+    type: Any = None
+    code: Any = None
+
+
+class Tokens(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Said(BaseModel):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class Choice(BaseModel):
+    message: Said | None = None
+    finish_reason: str | None = None
+    error: Problem | None = None
+
+
+class Completion(BaseModel):
+    choices: list[Choice] | None = None
+    usage: Tokens | None = None
+    error: Problem | str | None = None
+
+
+def completion(body: bytes | str | dict[str, Any]) -> Completion:
+    """A proxy's page, or half a body, is an empty completion."""
+    parse = Completion.model_validate if isinstance(body, dict) else Completion.model_validate_json
+    try:
+        return parse(body)  # type: ignore[arg-type]
+    except ValidationError:
+        return Completion()
+
+
+def answer(reply: Completion, schema: type[Answer], options: settings.Teacher) -> Answer:
+    """HTTP 200 can still hold an error, a refusal or half an answer."""
+    choice = reply.choices[0] if reply.choices else None
+    if error := reply.error or (choice and choice.error):
+        problem = _problem(error)
+        raise refusal(problem.code if isinstance(problem.code, int) else 502, problem, options)
+    if not choice or not choice.message:
+        raise Miss(Failure("the teacher sent no answer", transient=True))
+    if choice.finish_reason == "length":
+        raise _billed("the answer was cut off: raise teacher.max_tokens")
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        raise _billed("the teacher refused")
+    if choice.finish_reason not in ("stop", None):
+        raise Miss(Failure(f"the teacher broke off ({choice.finish_reason[:40]})", transient=True))
+    if not (content := choice.message.content):
+        raise _billed("the teacher wrote nothing")
+    # Some templates open the thinking block themselves, so only its end is in the content.
+    after_thinking = content.split("</think>", 1)[-1]
+    for text in (content, after_thinking, *FENCE.findall(after_thinking)):
+        with suppress(ValidationError):
+            return schema.model_validate_json(text)
+    raise _billed("the answer does not fit its schema")
+
+
+def _billed(reason: str) -> Miss:
+    return Miss(Failure(reason), attempts=2)
+
+
+def _problem(body: object) -> Problem:
+    if isinstance(body, dict):
+        return _problem(body["error"]) if body.get("error") else Problem.model_validate(body)
+    return body if isinstance(body, Problem) else Problem(message=body or "")
+
+
+def refusal(
+    status: int, body: object, options: settings.Teacher, headers: Mapping[str, str] | None = None
+) -> RunError | Miss:
+    """A `RunError` is for the refusals that every other request would meet too."""
+    problem = _problem(body)
+    said = " ".join(str(problem.message).replace(services.key(options), "[key]").split())
+    said, where = said[:LONGEST_MESSAGE], f"The teacher at {options.base_url}"
+    if status == 401:
+        return RunError(f"{where} refused the key. Set {options.key_variable} to a valid one.")
+    if status == 402 or OUT_OF_MONEY.search(f"{problem.type} {problem.code}"):
+        return RunError(f"{where} is out of quota. Add some and run again: answers are kept.")
+    if status == 404:
+        return RunError(f"{where} answers 404 ({said}). Check teacher.base_url and teacher.model.")
+    if problem.code in BAD_SETTING:
+        return RunError(f"{where} refuses a setting ({said}). Change it in [teacher].")
+    reason, wait = f"HTTP {status}: {said}", _retry_after(headers or {})
+    if status == RATE_LIMITED:
+        return Miss(Failure(reason, transient=True), attempts=0, wait=wait)
+    if status in (408, 409) or status >= 500:
+        return Miss(Failure(reason, transient=True), wait=wait)
+    return Miss(Failure(reason), attempts=options.attempts)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return 0
