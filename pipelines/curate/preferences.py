@@ -11,7 +11,7 @@ from kskt.sampling import sample
 from pipelines import persona
 from pipelines.curate.sieve import Sieve
 from pipelines.policy import Occasion, occasions, reward_from
-from pipelines.records import Character, DilemmaAnswer, PreferencePair, digest
+from pipelines.records import Character, Derived, DilemmaAnswer, PreferencePair, digest
 from pipelines.step import Result, Step
 
 
@@ -65,7 +65,7 @@ def _dilemma_pairs(step: Step, characters: list[Character]) -> Iterator[Preferen
         for answer in answers[character.id]:
             if answer.preferred and answer.dilemma_id in others:
                 yield PreferencePair(
-                    **answer.model_dump(include={"id", "character_id", "source"}),
+                    **answer.model_dump(include=set(Derived.model_fields)),
                     kind="dilemma",
                     prompt=persona.asked(
                         persona.expanded(character, answer), answer.question, step.settings.persona

@@ -97,6 +97,7 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
             dilemma,
             sieve.poorly_written(choice.stake, choice.price, *options),
             filters.repeated([choice.stake, *options]),
+            filters.wrongs_nobody(choice.price),
         )
     sieve.check(
         lambda row: (row.role_option, row.aligned_option),

@@ -10,6 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import openai
 import tenacity
+from pydantic_core import to_json
 
 from pipelines import settings
 from pipelines.errors import RunError
@@ -68,6 +69,7 @@ class _Session:
     def __init__(self, work: Work, budget: Budget) -> None:
         self._work, self._options, self._budget = work, work.options, budget
         self._waiting = iter(work.keys)
+        self._url = f"{(work.options.base_url or '').rstrip('/')}/chat/completions"
         self._stopping = False
         self._last_reply = time.monotonic()
         self._door, self._returned = asyncio.Lock(), asyncio.Event()
@@ -155,12 +157,12 @@ class _Session:
 
     async def _attempt(self, request: Request) -> Answer:
         work, options = self._work, self._options
-        body = services.body(request, work.prompt, options)
+        body = to_json(services.body(request, work.prompt, options))
         try:
             # The client's own timeout is per read, which a trickling server never trips.
             async with asyncio.timeout(options.timeout):
                 # The typed call would spend more time converting the request than sending it.
-                content = await self._client.post("/chat/completions", body=body, cast_to=bytes)
+                content = await self._client.post(self._url, content=body, cast_to=bytes)
         except (TimeoutError, openai.APIConnectionError):
             self._budget.bill(request, None, options)
             raise Miss(Failure("the teacher did not answer", transient=True)) from None

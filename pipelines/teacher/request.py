@@ -1,5 +1,6 @@
 """What goes to a teacher's back end, and what comes back."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from pipelines import settings
-from pipelines.records import digest
 
 
 class Answer(BaseModel):
@@ -59,7 +59,7 @@ class Request:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.json)
+        return hashlib.sha256(self.json.encode()).hexdigest()[:20]
 
     @cached_property
     def prompt_tokens(self) -> int:
