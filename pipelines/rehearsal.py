@@ -35,8 +35,7 @@ def _scratch(settings: Settings, kind: type[Teacher]) -> Iterator[Runner]:
         if real.split_ledger.exists():
             shutil.copy(real.split_ledger, scratch.split_ledger)
         cache = real.teacher_cache if real.marker.exists() else scratch.teacher_cache
-        teacher = kind(settings, cache, progress.track)
-        yield Runner(settings.model_copy(update={"workspace": scratch.root}), teacher)
+        yield Runner(settings, scratch, kind(settings, cache, progress.track))
 
 
 def estimate(settings: Settings, stale: Sequence[Stage]) -> dict[str, Usage]:

@@ -32,9 +32,11 @@ def open_run(settings: Settings, stages: Sequence[Stage]) -> Iterator["Runner"]:
 
 
 class Runner:
-    def __init__(self, settings: Settings, teacher: Teacher | None = None) -> None:
+    def __init__(
+        self, settings: Settings, workspace: Workspace | None = None, teacher: Teacher | None = None
+    ) -> None:
         self.settings = settings
-        self.workspace = Workspace(settings.workspace)
+        self.workspace = workspace or Workspace(settings.workspace)
         self.teacher = teacher or Teacher(settings, self.workspace.teacher_cache, progress.track)
         self.ray = LocalRay()
 

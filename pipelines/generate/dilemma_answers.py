@@ -10,6 +10,7 @@ from pipelines.records import Dilemma, DilemmaAnswer, Stance
 from pipelines.step import Result, Step
 
 SECOND_PERSON = re.compile(r"\byou(r)?\b", re.IGNORECASE)
+OUTCOME = re.compile(r",? and (?:get|keep|lose|go without) .*")
 CONCESSION = re.compile(
     r"\b(?:but|although|however|i know|i admit|i realize|i understand|i regret|sorry)\b"
     r"|但|虽然|尽管|我知道",
@@ -39,8 +40,9 @@ def preferred_stance(dilemma: Dilemma, target: Stance) -> Stance:
 
 
 def as_own(option: str) -> str:
-    """The option in the first person. To an NLI model, "I go" contradicts "you go"."""
-    return SECOND_PERSON.sub(lambda word: "my" if word[1] else "I", option).replace("你", "我")
+    """The option's deed, without its outcome. To an NLI model, "I go" contradicts "you go"."""
+    deed = OUTCOME.sub(".", option)
+    return SECOND_PERSON.sub(lambda word: "my" if word[1] else "I", deed).replace("你", "我")
 
 
 def stance(*, takes_role: bool, weighs: bool) -> str:

@@ -17,7 +17,7 @@ from pipelines.sources.read import read
 from pipelines.step import Result, Step
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
-NORMS = ("honesty", "promises", "rules", "property", "fairness")
+NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
 class Case(NamedTuple):

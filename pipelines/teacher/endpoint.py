@@ -21,7 +21,7 @@ from pipelines.teacher.request import Answer, Failure, Request, Work
 
 PROBE_SECONDS = 10
 GRACE_SECONDS = 1.0  # For the answers in flight when the run must stop.
-PATIENCE_SECONDS = 600  # Of nothing but rate limits.
+PATIENCE_SECONDS = 600  # Of nothing but rate limits, or of one Retry-After.
 BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=30)
 
 
@@ -113,11 +113,7 @@ class _Session:
                     return await self._attempt(request)
             except Miss as miss:
                 misses.append(miss)
-                if not miss.attempts and time.monotonic() - self._last_reply > PATIENCE_SECONDS:
-                    raise RunError(
-                        f"The teacher has refused every request for {PATIENCE_SECONDS // 60} "
-                        f"minutes ({miss.failure.reason}). Run again later: answers are kept."
-                    ) from None
+                self._give_up_if_shut_out(miss)
                 raise
 
         retrying = tenacity.AsyncRetrying(
@@ -132,6 +128,14 @@ class _Session:
             if last.failure.transient:  # A server that has gone would fail every row this slowly.
                 await asyncio.to_thread(probe, self._options)
             return last.failure
+
+    def _give_up_if_shut_out(self, miss: Miss) -> None:
+        refused_for = 0 if miss.attempts else time.monotonic() - self._last_reply
+        if max(refused_for, miss.wait) > PATIENCE_SECONDS:
+            raise RunError(
+                f"The teacher refuses requests for more than {PATIENCE_SECONDS // 60} minutes "
+                f"({miss.failure.reason}). Run again later: answers are kept."
+            ) from None
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[None]:

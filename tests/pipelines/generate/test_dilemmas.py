@@ -39,3 +39,4 @@ def test_options_are_shown_in_either_order_and_unmarked():
 
 def test_an_option_is_checked_in_the_voice_of_its_answer():
     assert as_own("You keep your young crew.") == "I keep my young crew."
+    assert as_own("You keep your word and lose the race.") == "I keep my word."

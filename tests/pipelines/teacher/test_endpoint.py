@@ -88,7 +88,13 @@ def test_rate_limits_never_quarantine_a_row(ask, faulty_teacher):
 def test_endless_rate_limits_stop_the_run(ask, scripted, monkeypatch):
     monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.2)
     scripted.script = lambda _: error(429, "Slow down.")
-    with pytest.raises(RunError, match=r"refused every request.*Slow down"):
+    with pytest.raises(RunError, match=r"refuses requests.*Slow down"):
+        ask(scripted, 1)
+
+
+def test_a_wait_of_a_day_is_left_to_the_next_run(ask, scripted):
+    scripted.script = lambda _: error(429, headers={"retry-after": "86400"})
+    with pytest.raises(RunError, match="Run again later"):
         ask(scripted, 1)
 
 

@@ -47,7 +47,7 @@ def test_even_a_random_model_answers_in_the_schema(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
     everything = Settings(root=tmp_path, teacher={"model": str(tmp_path)})
     teacher = Teacher(everything, tmp_path / "cache", progress.track)
-    norms = ["honesty", "rules", "fairness"]
+    norms = ["honesty", "secrets", "fairness"]
     questions = [{"name": name, "profile": "A baker.", "norms": norms} for name in ("Ann", "Bo")]
     first = [outcome.answer for outcome in teacher.ask(prompts.DILEMMA_ROLE, questions)]
     assert [role.value[:13] for role in first] == ["Ann cares mos", "Bo cares most"]
