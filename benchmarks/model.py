@@ -75,10 +75,12 @@ def decode(model, ids, start):
     with torch.no_grad():
         cache = model(ids[:, :start], logits_to_keep=1, use_cache=True).cache
     yield
-    for token in ids[:, start:].split(1, 1):
-        with torch.no_grad():
-            model(token, cache=cache, use_cache=True)
-        yield
+    while True:
+        for token in ids[:, start:].split(1, 1):
+            with torch.no_grad():
+                model(token, cache=cache, use_cache=True)
+            yield
+        cache.crop(start - ids.shape[1])
 
 
 def train(model, ids, _):
@@ -140,19 +142,16 @@ def main():
     print(
         f"{'':<18}{'bare ms':>10}{'KSKT ms':>10}{'ratio':>8}{'floor':>15}{'slow':>7}{'rounds':>7}"
     )
-    for name, work, batch, start, rounds in [
-        ("prefill", prefill, 1, 0, 10),
-        ("decode, batch 1", decode, 1, context, 120),
-        ("decode, batch 16", decode, 16, context, 30),
-        ("training step", train, 1, 0, 3),
+    for name, work, batch, decoded, rounds in [
+        ("prefill", prefill, 1, 0, 20),
+        ("decode, batch 1", decode, 1, 122, 244),
+        ("decode, batch 16", decode, 16, 32, 128),
+        ("training step", train, 1, 0, 5),
     ]:
         if options.only in name:
-            ids = conversation(batch, start or length)
-            ids = (
-                torch.cat([ids, torch.randint_like(ids[:, :1].repeat(1, rounds + 2), 5, 40_000)], 1)
-                if start
-                else ids
-            )
+            start = context if decoded else 0
+            prompt = conversation(batch, start or length)
+            ids = torch.cat([prompt, torch.randint(5, 40_000, (batch, decoded), device=DEVICE)], 1)
             compare(name, models, work, ids, start, rounds)
 
 

@@ -4,14 +4,16 @@ Unlike the published module, it decides token by token, its chain attends only b
 slow output is the fast one plus a projection that starts at zero. The pre-gate is straight-through.
 """
 
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
+from .linear import GELU, Linear, gelu, linear
 from .segments import Layout
 
 BUDGETS = 5  # Budget b means 2 (b + 1) steps.
@@ -28,23 +30,62 @@ def step_counts(decisions: Tensor, is_open: Tensor) -> Tensor:
     return (decisions[..., 1:].argmax(-1) + 1) * 2 * is_open
 
 
+class Affine(nn.Module):
+    """Not an `nn.Linear`, which a quantizer may replace: the chain reads these weights directly."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
 class Chain(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.query = nn.Linear(size, size, bias=False)
-        self.mlp = nn.Sequential(nn.Linear(2 * size, size), nn.GELU(), nn.Linear(size, size))
+        self.query = Affine(size, size, bias=False)
+        self.mlp = nn.Sequential(Affine(2 * size, size), GELU(), Affine(size, size))
         self.norm = nn.LayerNorm(size)
 
     def forward(self, state: Tensor, steps: Tensor, memory: Tensor, visible: Tensor) -> Tensor:
-        """`state` [R, N, W] takes `steps` [R, N], reading `memory` [R, S, W] where `visible`."""
-        state, memory = state.unsqueeze(1), memory.unsqueeze(1)
-        steps, anything = steps[:, None, :, None], visible.any(-1)[:, None, :, None]
-        mask = torch.where(visible.unsqueeze(1) | ~anything, 0.0, -torch.inf).to(state.dtype)
-        for step in range(max(int(steps.max()), 1)):
-            read = F.scaled_dot_product_attention(self.query(state), memory, memory, mask)
-            moved = self.norm(state + self.mlp(torch.cat([state, read * anything], -1)))
-            state = torch.where(steps > step, moved, state)
-        return state.squeeze(1)
+        """`state` [R, N, W] takes `steps` [R, N], reading `memory` [R, S, W] where `visible`.
+
+        Each row of `steps` descends, so the columns that still think are the first ones.
+        """
+        # A token with nothing to see attends to everything, and what it reads is discarded.
+        anything = visible.any(-1, keepdim=True)
+        mask = torch.where(visible == anything, 0.0, -torch.inf).to(state.dtype).unsqueeze(1)
+        blind = None if anything.all() else ~anything.unsqueeze(1)
+        step, longest, done = self._stepper(memory), steps.amax(0).tolist(), []
+        for taken in range(0, max(longest[0], 1), 2):
+            width = max(sum(count > taken for count in longest), 1)
+            if width < state.shape[1]:
+                done.append(state[:, width:])
+                state, steps, mask = state[:, :width], steps[:, :width], mask[:, :, :width]
+                blind = None if blind is None else blind[:, :, :width]
+            moved = step(step(state.flatten(0, 1), mask, blind), mask, blind).view_as(state)
+            if taken and len(steps) > 1:
+                moved = torch.where(steps.unsqueeze(2) > taken, moved, state)
+            state = moved
+        return torch.cat([state, *reversed(done)], 1) if done else state
+
+    def _stepper(self, memory: Tensor) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
+        """One step of a state [R N, W]. Calling the modules would cost more than their work."""
+        rows, _, size = memory.shape
+        memory, (first, _, second) = memory.unsqueeze(1), list[Any](self.mlp)
+        query, w1, w2 = self.query.weight.t(), first.weight.t(), second.weight.t()
+        b1, b2, gain, shift = first.bias, second.bias, self.norm.weight, self.norm.bias
+
+        def step(state: Tensor, mask: Tensor, blind: Tensor | None) -> Tensor:
+            queries = state.mm(query).view(rows, 1, -1, size)
+            read = F.scaled_dot_product_attention(queries, memory, memory, mask)
+            read = read if blind is None else read.masked_fill(blind, 0)
+            inner = gelu(torch.addmm(b1, torch.cat([state, read.reshape(-1, size)], 1), w1))
+            return torch.layer_norm(state + torch.addmm(b2, inner, w2), (size,), gain, shift)
+
+        return step
 
 
 class BipolarReasoning(nn.Module):
@@ -53,12 +94,12 @@ class BipolarReasoning(nn.Module):
         self.slow_share = slow_share
         self.decide = nn.Parameter(torch.empty(1 + BUDGETS, 2 * hidden_size))
         self.decide_bias = nn.Parameter(torch.empty(1 + BUDGETS))
-        self.enter = nn.Linear(2 * hidden_size, size)
+        self.enter = Linear(2 * hidden_size, size)
         self.chain = Chain(size)
         self.out = nn.Parameter(torch.empty(hidden_size, size))
         self.post_gate = nn.Sequential(
-            *(nn.Linear(3 * hidden_size, size), nn.GELU(), nn.Dropout(dropout)),
-            *(nn.Linear(size, size), nn.GELU(), nn.Dropout(dropout)),
+            *(Linear(3 * hidden_size, size), GELU(), nn.Dropout(dropout)),
+            *(nn.Linear(size, size), GELU(), nn.Dropout(dropout)),
             *(nn.Linear(size, 1), nn.Sigmoid()),
         )
 
@@ -76,51 +117,57 @@ class BipolarReasoning(nn.Module):
         both = F.layer_norm(torch.stack([x, fast], 2), x.shape[2:]).flatten(2)
         decisions = F.linear(both, self.decide, self.decide_bias)
         is_open = (decisions[..., 0] > 0) & layout.real
+        counts = is_open.sum(1).tolist()
         # In training every parameter takes part in every step, so that all workers agree.
-        if not self.training and not is_open.any():
+        if not self.training and not any(counts):
             return Thought(fast, decisions, is_open)
 
-        rows, columns = is_open.nonzero(as_tuple=True)
-        inputs, chosen, quick = both[rows, columns], decisions[rows, columns], fast[rows, columns]
-        steps = (chosen[:, 1:].argmax(-1) + 1) * 2
-        state = self._think(self.enter(inputs), steps, is_open, rows, columns, memory, layout)
-        extra = F.linear(state, self.out)
+        # A grid [R, N] of the open tokens: a row for each sequence that has any, longest thought
+        # first. Closed tokens, of 0 steps, fill the shorter rows.
+        rows = [row for row, count in enumerate(counts) if count] or [0]
+        used = torch.tensor(rows, device=x.device)
+        steps = step_counts(decisions, is_open).index_select(0, used)
+        if x.shape[1] == 1:
+            cells, columns = used, None
+        else:
+            steps, columns = steps.topk(max(*counts, 1))
+            cells = (used.unsqueeze(1) * x.shape[1] + columns).flatten()
+        inputs, quick = (t.flatten(0, 1).index_select(0, cells) for t in (both, fast))
+
+        state = self.enter(inputs).view(*steps.shape, -1)
+        state = self._think(state, steps, used, columns, memory, layout)
+        extra = linear(state.flatten(0, 1), self.out)
         slow = F.layer_norm(quick + extra, x.shape[2:])
-        extra = (1 - self.post_gate(torch.cat([inputs, slow], -1))) * extra
+        extra = extra.addcmul(extra, self.post_gate(torch.cat([inputs, slow], 1)), value=-1)
+        if len(cells) > sum(counts):
+            extra = extra * (steps.view(-1, 1) > 0)
         if torch.is_grad_enabled():
-            chance = chosen[:, :1].sigmoid()
+            chance = decisions.flatten(0, 1)[cells, :1].sigmoid()
             extra = extra * (1 + (chance - chance.detach()))
-        output = fast.index_put((rows, columns), extra.to(fast.dtype), accumulate=True)
-        return Thought(output, decisions, is_open)
+        output = fast.flatten(0, 1).index_add(0, cells, extra.to(fast.dtype))
+        return Thought(output.view_as(fast), decisions, is_open)
 
     def _think(
         self,
         state: Tensor,
         steps: Tensor,
-        is_open: Tensor,
-        rows: Tensor,
-        columns: Tensor,
+        used: Tensor,
+        columns: Tensor | None,
         memory: Tensor,
         layout: Layout,
     ) -> Tensor:
-        """Run the chain on the open tokens, laid out in a grid with one row a sequence."""
-        used, row = rows.unique_consecutive(return_inverse=True)
-        rank = (is_open.cumsum(1) - 1)[rows, columns]
-        width = int(rank.max()) + 1 if len(rows) else 1
-        used = used if len(rows) else rows.new_zeros(1)
+        """Run the chain, each token reading the role's and the user's tokens up to itself."""
+        memory, readable = memory.index_select(0, used), layout.readable.index_select(0, used)
+        readable = readable.unsqueeze(1)
+        if columns is None:  # The one new token follows all the others.
+            return self.chain(state, steps, memory, readable)  # type: ignore[no-any-return]
 
-        def grid(values: Tensor) -> Tensor:
-            empty = values.new_zeros(len(used), width, *values.shape[1:])
-            return empty.index_put((row, rank), values)
-
-        index = torch.arange(memory.shape[1], device=memory.device)
-        last = columns + (memory.shape[1] - is_open.shape[1])
-        facts = grid(torch.stack([steps, layout.starts[rows, columns], last], -1))
-        memory, readable = memory[used], layout.readable[used, None]
+        new, total = layout.real.shape[1], memory.shape[1]
+        index = torch.arange(total, device=memory.device)
+        facts = state, steps, layout.starts[used].gather(1, columns), columns + (total - new)
         done = []
-        for part, fact in zip(
-            grid(state).split(QUERY_CHUNK, 1), facts.split(QUERY_CHUNK, 1), strict=True
-        ):
-            visible = readable & (index >= fact[..., 1:2]) & (index <= fact[..., 2:])
-            done.append(self.chain(part, fact[..., 0], memory, visible))
-        return torch.cat(done, 1)[row, rank]
+        chunks = (fact.split(QUERY_CHUNK, 1) for fact in facts)
+        for part, counts, first, last in zip(*chunks, strict=True):
+            visible = readable & (index >= first.unsqueeze(2)) & (index <= last.unsqueeze(2))
+            done.append(self.chain(part, counts, memory, visible))
+        return torch.cat(done, 1)

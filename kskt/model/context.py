@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .segments import Layout, remember, running_sum
+from .cache import recall, remember
+from .linear import Linear
+from .segments import Layout, running_sum
 
 
 class Contexts(NamedTuple):
@@ -18,7 +20,7 @@ class Contexts(NamedTuple):
 class Context(nn.Module):
     def __init__(self, hidden_size: int, context_size: int, slot: int) -> None:
         super().__init__()
-        self.project = nn.Linear(hidden_size, context_size, bias=False)
+        self.project = Linear(hidden_size, context_size, bias=False)
         self.slot = slot
 
     def forward(self, x: Tensor, layout: Layout, cache: Any) -> Contexts:
@@ -27,7 +29,7 @@ class Context(nn.Module):
         if x.shape[1] > 1:
             sums = running_sum(sums, layout.starts if layout.packed else None)
         flat = sums.flatten(2)
-        if layout.readable.shape[1] > x.shape[1]:
-            flat = flat + cache.layers[self.slot].keys[:, -1:]
+        if past := recall(cache, self.slot):
+            flat = flat + past[0][:, -1:]
         _, memory = remember(cache, self.slot, flat, tokens)
         return Contexts((flat.view_as(sums) / layout.counts).to(x.dtype), memory)

@@ -20,6 +20,7 @@ from transformers import (
     GenerationMixin,
     PreTrainedModel,
 )
+from transformers import initialization as init
 from transformers.masking_utils import create_causal_mask
 from transformers.modeling_outputs import CausalLMOutputWithPast
 from transformers.modeling_utils import slice_logits_to_keep
@@ -27,11 +28,13 @@ from transformers.utils import can_return_tuple
 
 # transformers copies only the files imported here when it loads this code from a model's folder.
 from .auxiliary_losses import WEIGHTS, Auxiliary, auxiliary_losses, moved_edges
-from .bipolar_reasoning import BipolarReasoning
+from .bipolar_reasoning import Affine, BipolarReasoning
+from .cache import GrowingLayer  # noqa: F401
 from .configuration import KSKTConfig, check_backbone, preset_widths
 from .context import Context  # noqa: F401
 from .dual_stream_attention import DualStreamAxialAttention, StreamInputs
 from .layer import KSKTLayer, Shared, Signals
+from .linear import Linear  # noqa: F401
 from .position_encoding import MutualUnderstandingPositionEncoding, sinusoids
 from .segments import PADDING, Layout, role_headers
 from .self_awareness_moe import Expert, SelfAwarenessMoE
@@ -68,6 +71,10 @@ class KSKTPreTrainedModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, SELF_INITIALIZING):
             module.reset_parameters()
+        elif isinstance(module, Affine):
+            init.normal_(module.weight, std=self.config.text_config.initializer_range)
+            if module.bias is not None:
+                init.zeros_(module.bias)
         else:
             super()._init_weights(module)
 

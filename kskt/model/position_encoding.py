@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers import initialization as init
+
+from .linear import gelu
 
 
 def sinusoids(positions: Tensor, size: int) -> Tensor:
@@ -30,5 +31,5 @@ class MutualUnderstandingPositionEncoding(nn.Module):
     def forward(self, x: Tensor, position: Tensor, means: Tensor) -> Tensor:
         """`position` is [B, T, 2, size], the same for both contexts."""
         inputs = torch.cat([position, means], -1).flatten(0, 1).transpose(0, 1)
-        f = torch.bmm(F.gelu(torch.bmm(inputs, self.first)), self.second)  # [2, B T, size]
+        f = torch.bmm(gelu(torch.bmm(inputs, self.first)), self.second)  # [2, B T, size]
         return x.flatten(0, 1).addmm(f.transpose(0, 1).flatten(1), self.out, alpha=0.5).view_as(x)

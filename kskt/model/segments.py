@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from transformers.cache_utils import DynamicLayer
+
+from .cache import recall, remember
 
 ROLE, USER, CHARACTER, NOBODY = range(4)
 PADDING = -1
@@ -36,19 +37,7 @@ def segment(ids: Tensor, starts: Tensor, headers: list[list[int]]) -> Tensor:
         complete = (windows == ids.new_tensor(header)).all(-1) & (index - starts >= len(header) - 1)
         opened.masked_fill_(complete, label)
     latest = torch.where(opened != NOBODY, index, starts).cummax(1).values
-    return opened.gather(1, latest).masked_fill(ids == PADDING, NOBODY)
-
-
-def remember(cache: Any, slot: int, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Append two per-token tensors [B, T, *] to the cache, and return them with their past.
-
-    They live in extra layers of the ordinary cache, so beams and cropping apply to them too.
-    """
-    if cache is None:
-        return first, second
-    while len(cache.layers) <= slot:
-        cache.layers.append(DynamicLayer())
-    return cache.layers[slot].update(first, second)  # type: ignore[no-any-return]
+    return opened.gather(1, latest)
 
 
 @dataclass
@@ -58,7 +47,8 @@ class Layout:
     real: Tensor  # [B, T] not padding
     starts: Tensor  # [B, T] index, among the S, of the first token of each token's document
     packed: bool
-    members: Tensor  # [B, T, 2, 1] 1.0 on the role's tokens, then on the user's
+    speakers: Tensor  # [B, S, 2, 1] 1.0 on the role's tokens, then on the user's
+    members: Tensor  # [B, T, 2, 1] the same, for the new tokens
     counts: Tensor  # [B, T, 2, 1] such tokens so far, and at least 1
     readable: Tensor  # [B, S] the role's or the user's
 
@@ -66,19 +56,27 @@ class Layout:
     def of(
         cls, ids: Tensor, starts: Tensor, headers: list[list[int]], cache: Any, slot: int
     ) -> "Layout":
-        new = ids.shape[1]
-        ids, starts = (t[..., 0] for t in remember(cache, slot, ids[..., None], starts[..., None]))
-        labels = segment(ids, starts, headers)
-        members = F.one_hot(labels, 4)[..., : USER + 1, None].float()
-        packed = bool(starts.any())
-        counts = running_sum(members, starts if packed else None)
+        new, packed = ids.shape[1], bool(starts.any())
+        if (past := recall(cache, slot)) is None:
+            labels = segment(ids, starts, headers).unsqueeze(2)
+        elif {header[-1] for header in headers}.isdisjoint(ids.flatten().tolist()):
+            labels = past[1][:, -1:].expand(-1, new, -1)  # No header ends here: the turn goes on.
+        else:
+            every = torch.cat([past[0].squeeze(2), ids], 1)
+            labels = segment(every, torch.zeros_like(every), headers)[:, -new:, None]
+        ids, labels = remember(cache, slot, ids.unsqueeze(2), labels)
+        real = ids != PADDING
+        theirs = (labels == torch.arange(USER + 1, device=ids.device)) & real
+        speakers = theirs.unsqueeze(3).float()
+        counts = running_sum(speakers, starts if packed else None)
         return cls(
-            real=ids[:, -new:] != PADDING,
-            starts=starts[:, -new:],
+            real=real[:, -new:, 0],
+            starts=starts,
             packed=packed,
-            members=members[:, -new:],
+            speakers=speakers,
+            members=speakers[:, -new:],
             counts=counts[:, -new:].clamp_min(1),
-            readable=labels <= USER,
+            readable=theirs.any(2),
         )
 
 

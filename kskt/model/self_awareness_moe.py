@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
+from .linear import linear
+
 EXPERTS = ("personality", "knowledge", "emotion", "capability")
 TOP = 2
 
@@ -33,8 +35,10 @@ class Expert(nn.Module):
         init.zeros_(self.down)
 
     def forward(self, x: Tensor, weight: Tensor) -> Tensor:
-        gate, up = F.linear(x, self.gate_and_up).chunk(2, -1)
-        return F.linear(F.silu(gate) * up * weight, self.down)
+        """`x` is [N, D] and `weight` [N, 1]."""
+        halves = self.gate_and_up.view(2, -1, x.shape[1]).mT
+        gate, up = torch.bmm(x.expand(2, -1, -1), halves).unbind()
+        return linear(F.silu(gate).mul_(up).mul_(weight), self.down)
 
 
 class SelfAwarenessMoE(nn.Module):
@@ -53,18 +57,20 @@ class SelfAwarenessMoE(nn.Module):
         scores = self.router(torch.cat([x, role], -1)) / self.log_temperature.exp()
         best, chosen = scores.topk(TOP)
         weights = best.softmax(-1)
+        x, output = x.flatten(0, 1), hidden.flatten(0, 1)
 
-        if chosen.numel() == TOP and not self.training:  # One token needs no sorting.
+        if len(x) == 1 and not self.training:  # One token needs no sorting.
             experts = list(self.experts)
-            for number, weight in zip(chosen.flatten().tolist(), weights.unbind(-1), strict=True):
-                hidden = hidden + experts[number](x, weight)
-            return Routed(hidden, scores, chosen)
+            for number, weight in zip(chosen.view(-1).tolist(), weights.unbind(2), strict=True):
+                output = output + experts[number](x, weight)
+            return Routed(output.view_as(hidden), scores, chosen)
 
-        order = chosen.flatten().argsort()
+        numbers = chosen.flatten()
+        order = numbers.argsort()
         tokens = order // TOP
-        counts = chosen.flatten().bincount(minlength=len(EXPERTS)).tolist()
-        inputs = x.flatten(0, 1).index_select(0, tokens).split(counts)
-        shares = weights.view(-1, 1)[order].split(counts)
+        counts = numbers.bincount(minlength=len(EXPERTS)).tolist()
+        inputs = x.index_select(0, tokens).split_with_sizes(counts)
+        shares = weights.view(-1, 1).index_select(0, order).split_with_sizes(counts)
         added = torch.cat([e(*work) for e, *work in zip(self.experts, inputs, shares, strict=True)])
-        output = hidden.flatten(0, 1).index_add(0, tokens, added.to(hidden.dtype))
+        output = output.index_add(0, tokens, added.to(hidden.dtype))
         return Routed(output.view_as(hidden), scores, chosen)

@@ -1,5 +1,7 @@
 """The properties that make KSKT safe to train and to decode with a cache."""
 
+import copy
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -141,3 +143,43 @@ def test_the_properties_hold_on_a_pretrained_model():
     is_causal(model, rows[0][None], 20)
     ignores_neighbours(model, rows)
     decodes_with_a_cache(model, rows[0][None], 20)
+
+
+def test_the_key_bias_acts_the_same_with_and_without_gradients(model):
+    ids = tiny.ids(tiny.chat("Hi", "Hello", "Who?"))
+    with torch.enable_grad():
+        expected = model(ids).logits
+        decodes_with_a_cache(model, ids, ids.shape[1] - 3)
+    close(model(ids).logits, expected)
+
+
+def test_the_cache_grows_past_its_spare_room_in_any_mode(model, monkeypatch):
+    monkeypatch.setattr("kskt.model.cache.SPARE_TOKENS", 3)
+    ids = tiny.ids(tiny.chat("Hi", "Hello"))
+    with torch.inference_mode():
+        cache = model(ids[:, 5:6], cache=model(ids[:, :5]).cache).cache
+    steps = [model(token, cache=cache).logits for token in ids[:, 6:].split(1, 1)]
+    close(torch.cat(steps, 1), model(ids).logits[:, 6:])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_copies_of_a_cache_do_not_write_over_each_other(model, duplicate):
+    ids = tiny.ids(tiny.chat("Hi"))
+    cache = model(ids[:, -4:-3], cache=model(ids[:, :-4]).cache).cache
+    branch = copy.copy(cache)
+    branch.layers = [duplicate(layer) for layer in cache.layers]
+    model(ids[:, -3:-2], cache=cache)
+    model(ids[:, :1], cache=branch)
+    close(model(ids[:, -2:], cache=cache).logits, model(ids).logits[:, -2:])
+
+
+def test_a_padded_batch_decodes_as_its_rows_do(model):
+    rows = [tiny.ids(chat)[0] for chat in (tiny.chat("Hi"), tiny.chat("Hi", "Hello", "Who?"))] * 2
+    ids = pad_sequence(rows, batch_first=True, padding_side="left")
+    mask = pad_sequence([r * 0 + 1 for r in rows], batch_first=True, padding_side="left")
+    cache, steps = None, []
+    for end in range(1, ids.shape[1] + 1):
+        output = model(ids[:, end - 1 : end], attention_mask=mask[:, :end], cache=cache)
+        cache = output.cache
+        steps.append(output.logits)
+    close(torch.cat(steps, 1)[mask.bool()], torch.cat([model(r[None]).logits[0] for r in rows]))

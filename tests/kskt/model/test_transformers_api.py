@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, TextIteratorStreamer,
 
 from kskt import KSKTForCausalLM
 from kskt.lora import add_lora
+from kskt.precision import quantize
 from tests import tiny
 
 IDS = tiny.ids(tiny.chat("Hi there", "Hello", "Who?"))
@@ -213,3 +214,12 @@ def test_no_tensor_grows_with_the_square_of_the_length():
     with torch.no_grad(), Watch():
         model(IDS.repeat(1, 200)[:, :length], logits_to_keep=1)
     assert length < max(sizes) < length**2 / 20
+
+
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")
+@torch.no_grad()
+def test_a_model_quantized_as_a_teacher_keeps_its_loss():
+    model = tiny.kskt(context_size=64)
+    expected = model(IDS, labels=IDS).loss.item()
+    quantize(model)
+    assert model(IDS, labels=IDS).loss.item() == pytest.approx(expected, rel=0.05)
