@@ -28,7 +28,7 @@ def chat(
     ] = None,
     think: Annotated[bool, typer.Option("--think", help="Reason in three steps first.")] = False,
     inspect: Annotated[
-        bool, typer.Option("--inspect", help="Show what the KSKT parts did with each token.")
+        bool, typer.Option("--inspect", help="Mark the reply with what the KSKT parts did.")
     ] = False,
     temperature: Annotated[float, typer.Option(min=0, help="0 is greedy.")] = 0.5,
     profile: Profile = None,

@@ -4,16 +4,14 @@ from collections.abc import Callable
 
 import torch
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from kskt import KSKTForCausalLM
 from kskt.loading import load
-from kskt.model.self_awareness_moe import EXPERTS
 from kskt.sampling import generation_config
 from kskt.training.truncation import fitted
 from pipelines import persona
-from pipelines.cli import summary
+from pipelines.cli import inspection, summary
 from pipelines.errors import UsageError
 from pipelines.records import Character, Turn
 from pipelines.settings import Settings
@@ -68,9 +66,10 @@ class Conversation:
                 streamer=streamer,
             )
         written = ids[0, len(prompt) :].tolist()
-        self._console.print(self._shown(written), soft_wrap=True)
         if self._inspect:
-            self._console.print(self._signals(ids, len(prompt)))
+            self._console.print(self._inspected(ids, len(prompt)))
+        else:
+            self._console.print(self._shown(written), soft_wrap=True)
         self._turns = [
             *turns,
             Turn(speaker="character", text=self._renderer.read(written, think=self._think).reply),
@@ -83,34 +82,11 @@ class Conversation:
         )
 
     @torch.no_grad()
-    def _signals(self, ids: torch.Tensor, start: int) -> Table:
-        """For each token, what the layers did at the position that predicted it."""
+    def _inspected(self, ids: torch.Tensor, start: int) -> Text:
+        """Each token, with what the layers did at the position that predicted it."""
         layers = self._model(ids[:, :-1], output_signals=True, logits_to_keep=1).signals
-
-        def gathered(name: str) -> list[torch.Tensor | None]:
-            values = [
-                v[0, start - 1 :] for layer in layers if (v := getattr(layer, name)) is not None
-            ]
-            return list(torch.stack(values, 1)) if values else [None] * (ids.shape[1] - start)
-
-        table = summary.table(
-            "Token", "Self", "Slow steps by layer", "Experts most used", right=(1,)
-        )
-        for token, balance, steps, experts in zip(
-            ids[0, start:], *map(gathered, ("balance", "steps", "experts")), strict=True
-        ):
-            share = 0.5 if balance is None else float(balance.mean())
-            counts = None if experts is None else experts.flatten().bincount(minlength=len(EXPERTS))
-            table.add_row(
-                Text(
-                    repr(self._renderer.tokenizer.decode(token)),
-                    "magenta" if share > 0.5 else "cyan",
-                ),
-                "" if balance is None else f"{share:.0%}",
-                "" if steps is None else " ".join(f"{n or '.':>2}" for n in steps.tolist()),
-                "" if counts is None else ", ".join(EXPERTS[i] for i in counts.topk(2).indices),
-            )
-        return table
+        tokens = inspection.tokens(self._renderer.tokenizer, ids[0, start:].tolist(), layers)
+        return inspection.annotated(self._character.name, tokens, self._console.width)
 
 
 class _Streamer:
