@@ -48,7 +48,8 @@ class DualStreamAxialAttention(nn.Module):
         self.other = other
         for name, old in other.named_children():
             if isinstance(old, nn.Linear):
-                new = Linear(old.in_features, old.out_features, old.bias is not None)
+                new = Linear(old.in_features, old.out_features, device="meta")
+                new.weight, new.bias = old.weight, old.bias
                 setattr(other, name, new)
         self.key_bias = nn.Parameter(torch.empty(2))  # role keys in self, user keys in other
         self.gate = nn.Linear(hidden_size, 1)

@@ -61,7 +61,9 @@ class SelfAwarenessMoE(nn.Module):
 
         if len(x) == 1 and not self.training:  # One token needs no sorting.
             experts = list(self.experts)
-            for number, weight in zip(chosen.view(-1).tolist(), weights.unbind(2), strict=True):
+            for number, weight in zip(
+                chosen.view(-1).tolist(), weights.view(TOP, 1, 1), strict=True
+            ):
                 output = output + experts[number](x, weight)
             return Routed(output.view_as(hidden), scores, chosen)
 
