@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import webencodings
-
 from pipelines.settings import Sources
-from pipelines.sources import benchmarks, card_files, grids, limits, rows
+from pipelines.sources import benchmarks, card_files, grids, limits, rows, streams
 from pipelines.sources.grids import Placed
 from pipelines.sources.limits import Unreadable
 from pipelines.sources.prose import read_prose
@@ -25,14 +23,14 @@ def read_file(path: Path, options: Sources) -> Iterator[Placed]:
     if not path.is_file():
         raise Unreadable("Not a regular file, or a folder that cannot be listed.")
     if suffix in PROSE:
-        yield "", read_prose(_text(path), path.stem)
+        yield "", read_prose(streams.whole(path), path.stem)
     elif suffix in (".json", ".jsonl", ".ndjson"):
-        yield from _json(_text(path), by_line=suffix != ".json")
+        yield from _json(streams.json_text(path), by_line=suffix != ".json")
     elif suffix in YAML:
-        documents = parse_yaml(_text(path))
+        documents = parse_yaml(streams.whole(path))
         yield from _document(documents[0] if len(documents) == 1 else documents)
     elif suffix in (".csv", ".tsv"):
-        yield from grids.read_csv(_text(path), options)
+        yield from grids.read_csv(path, options)
     elif suffix == ".xlsx":
         yield from grids.read_xlsx(path, options)
     elif suffix == ".parquet":
@@ -55,13 +53,6 @@ def size_limit(path: Path) -> int:
     if suffix in PROSE:
         return limits.PROSE_BYTES
     return limits.YAML_BYTES if suffix in YAML else limits.FILE_BYTES
-
-
-def _text(path: Path) -> str:
-    try:
-        return str(webencodings.decode(path.read_bytes(), "utf-8", "surrogateescape")[0])
-    except UnicodeDecodeError:
-        raise Unreadable("The text is damaged. Save the file as UTF-8.") from None
 
 
 def _json(written: str, by_line: bool) -> Iterator[Placed]:

@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from pipelines.settings import Sources
-from pipelines.sources import archives, limits, rows
+from pipelines.sources import archives, limits, rows, streams
 from pipelines.sources.limits import Unreadable
 from pipelines.sources.values import key
 
@@ -18,15 +19,16 @@ Cells = tuple[int, Sequence[object] | Unreadable]
 HEADER_ROWS = 30
 
 
-def read_csv(written: str, options: Sources) -> Iterator[Placed]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.PROFILE_CHARS))
-    lines = io.StringIO(written, newline="").readlines()
+def read_csv(path: Path, options: Sources) -> Iterator[Placed]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARS))
+    opening = io.StringIO(next(streams.blocks(path), ""), newline="").readlines()
 
     def recognized(delimiter: str) -> int:
-        head = islice(_csv_cells(lines, delimiter), HEADER_ROWS)
+        head = islice(_csv_cells(lambda: iter(opening), delimiter), HEADER_ROWS)
         return max((_header_score(cells, options) for _, cells in head), default=0)
 
-    return _under_header(_csv_cells(lines, max(",;\t|", key=recognized)), "", options)
+    cells = _csv_cells(lambda: streams.csv_lines(path), max(",;\t|", key=recognized))
+    return _under_header(cells, "", options)
 
 
 def read_xlsx(path: Path, options: Sources) -> Iterator[Placed]:
@@ -57,23 +59,45 @@ def _cell_count(sheet: bytes) -> int:
     return width * max(map(int, re.findall(rb'<row r="(\d{1,9})', sheet)), default=0)
 
 
-def _csv_cells(lines: list[str], delimiter: str) -> Iterator[Cells]:
+def _csv_cells(from_start: Callable[[], Iterator[str]], delimiter: str) -> Iterator[Cells]:
     """After a broken quote it starts again on the next line, so later rows are not swallowed."""
-    done = 0
-    while done < len(lines):
-        start = done
-        rest = (lines[index] for index in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=True)
+    lines, again, done = from_start(), deque[str](), 0
+    row: list[str] = []
+
+    def unread() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            yield line
+
+    def recorded() -> Iterator[str]:
+        size = 0
+        for line in unread():
+            size = len(line) + (size if row else 0)
+            row.append(line)
+            limits.check("The row", size, limits.ROW_CHARS, "characters")
+            yield line
+
+    while True:
+        row.clear()
+        reader = csv.reader(recorded(), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             for cells in reader:
                 yield done + 1, cells
-                done = start + reader.line_num
+                done += len(row)
+                row.clear()
+            return
         except csv.Error as error:
-            too_long = "field limit" in str(error)
             done += 1
-            yield done, Unreadable(f"Not valid CSV: {error}. Check the row's length and quotes.")
-            if too_long:
-                done = max(done, start + reader.line_num)
+            yield done, Unreadable(f"Not valid CSV: {error}. Check the row's quotes.")
+            again.extendleft(reversed(row[1:]))
+        except Unreadable as error:
+            first, last = done + 1, done + len(row)
+            if sum(line.count('"') for line in row) % 2:
+                closing = (n for n, line in enumerate(unread(), last + 1) if line.count('"') % 2)
+                if not (last := next(closing, 0)):
+                    lines, last = islice(from_start(), first, None), first
+            extent = f" Its quotes reach to line {last}." if last > first else ""
+            yield first, Unreadable(f"{error}{extent}")
+            done = last
 
 
 def _header_score(cells: Sequence[object] | Unreadable, options: Sources) -> int:

@@ -15,7 +15,9 @@ from pipelines.sources.link import Collection, Found, link
 from pipelines.sources.locate import File, files_in, locate
 from pipelines.workspace import files_digest
 
-__all__ = ["Collection", "fingerprint", "read", "survey"]
+__all__ = ["Collection", "fingerprint", "forget", "read", "survey"]
+
+_last: dict[str, Collection] = {}  # by fingerprint
 
 
 def fingerprint(settings: Settings) -> str:
@@ -33,7 +35,11 @@ def fingerprint(settings: Settings) -> str:
 
 
 def read(settings: Settings) -> Collection:
-    found = survey(settings)
+    """Callers share the last result until a file changes, so none may alter it."""
+    if (version := fingerprint(settings)) not in _last:
+        forget()
+        _last[version] = survey(settings)
+    found = _last[version]
     if not found.characters and not found.dialogues:
         cause = f" {found.rejected[0].source}: {found.rejected[0].reason}" if found.rejected else ""
         raise UsageError(
@@ -41,6 +47,11 @@ def read(settings: Settings) -> Collection:
             "`kskt inspect` lists every reason."
         )
     return found
+
+
+def forget() -> None:
+    """Free the memory of the last `read`."""
+    _last.clear()
 
 
 def survey(settings: Settings) -> Collection:

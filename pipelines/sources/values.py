@@ -32,6 +32,7 @@ def parse_json(written: str | bytes) -> Any:
 def text(value: object) -> str:
     """A list becomes one line an item, and a mapping one `key: value` line an entry."""
     if isinstance(value, str):
+        limits.check("A text or profile", len(value), limits.PROFILE_CHARS, "characters")
         encoded(value)
         plain = value.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
         return unicodedata.normalize("NFC", plain.strip())

@@ -7,7 +7,7 @@ import pytest
 
 from pipelines.errors import UsageError
 from pipelines.settings import Settings, Sources
-from pipelines.sources.read import fingerprint, read
+from pipelines.sources.read import fingerprint, forget, read
 
 SAMPLES = Path(__file__).parents[3].parent / "shared" / "samples"
 
@@ -31,6 +31,16 @@ def test_fingerprint_follows_content_names_and_settings(tmp_path):
     seen.append(fingerprint(at(tmp_path, "*.md")))
     (tmp_path / "a.md").rename(tmp_path / "b.md")
     assert len({*seen, fingerprint(at(tmp_path, "*.md"))}) == 4
+
+
+def test_files_are_read_again_only_after_a_change_or_forgetting(tmp_path):
+    (tmp_path / "a.md").write_text("One.")
+    first = read(at(tmp_path, "."))
+    assert read(at(tmp_path, ".")) is first
+    forget()
+    assert read(at(tmp_path, ".")) is not first
+    (tmp_path / "a.md").write_text("Two.")
+    assert read(at(tmp_path, ".")).characters[0].profile == "Two."
 
 
 def test_local_datasets_are_read_through_datasets(tmp_path, monkeypatch):
