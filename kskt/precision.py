@@ -1,13 +1,18 @@
 """Where a model runs, and in what number format."""
 
 import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 from warnings import catch_warnings
 
 import torch
 from torch import Tensor, nn
 
 BLOCK = 64
+FEW_ROWS = 4
 ROWS_AT_ONCE = 128  # Few enough to stay in the processor's cache.
 
 
@@ -36,6 +41,42 @@ def for_inference(model: nn.Module) -> None:
     for parameter in model.parameters():
         parameter.data = parameter.data.to(dtype)
     model.to(device).eval()
+
+
+@contextmanager
+def packed_weights(model: Any) -> Iterator[None]:
+    """For decoding in fp32 on x86: the same linear maps, from copies laid out for few rows.
+
+    With a few rows, the stock product spends most of its time rearranging the weights. LoRA is
+    folded into the copies, so the model's own weights stay as they are. No gradients flow.
+    """
+    x86 = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    fp32 = model.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    layers = list(_linear_maps(model)) if x86 and fp32 else []
+    try:
+        for layer in layers:
+            weight = layer.weight.detach()
+            for adapter in getattr(layer, "active_adapters", ()):
+                weight = weight + layer.get_delta_weight(adapter).detach()
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS)
+            layer.forward = partial(_packed_linear, packed, layer.bias)
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("forward", None)
+
+
+def _linear_maps(module: nn.Module) -> Iterator[Any]:
+    if isinstance(module, nn.Linear) or hasattr(module, "lora_A"):
+        yield module
+    else:
+        for child in module.children():
+            yield from _linear_maps(child)
+
+
+def _packed_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return y
 
 
 def quantize(model: nn.Module) -> None:

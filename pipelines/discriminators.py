@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pipelines.errors import RunError
+from pipelines.memory import rare_collections
 from pipelines.records import NLILabel, RelevanceLabel, Split
 from pipelines.step import Result, Step
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
@@ -33,6 +34,7 @@ def nli_model(step: Step) -> Result:
     return _distill(step, step.settings.students.nli, NLI, labels)
 
 
+@rare_collections()
 def _distill(
     step: Step, start: str, classes: Sequence[str], rows: Iterable[tuple[str, Label]]
 ) -> Result:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from huggingface_hub import snapshot_download
 
 from pipelines import tables
@@ -48,6 +49,7 @@ def _train(
         discriminators=discriminators,
         folder=step.workspace.training_folder(step.asset, step.fingerprint),
         output=step.folder,
+        threads=torch.get_num_threads(),
         settings=step.settings,
     )
     history = launch(job, step.ray, step.track, step.observe)

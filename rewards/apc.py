@@ -8,21 +8,23 @@ APC grows with the profile, and reciting the profile maximizes it. `faithfulness
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rewards import text
-from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
+from rewards.discriminator import NLI, RELEVANCE, Discriminator, Pair, said
 
 PRIOR = 0.05  # Keeps a query that nothing is relevant to from being scored on noise.
 PASSIVE_WEIGHT = 0.25
 THIRD_PERSON_PENALTY = 0.5
 WINDOW_BYTES = 1000  # A part of a reply this long fits a model's window in any script.
 EMPTY_REPLY = -1.0
+CASES_AT_ONCE = 12  # Enough to leave little padding, and few enough to show progress.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,15 @@ class Score:
     delta_apc: float
     faithfulness: float
     account: list[Finding]
+
+
+class Case(NamedTuple):
+    """Replies of one character to one query."""
+
+    name: str
+    statements: Sequence[str]
+    query: str
+    replies: Sequence[str]
 
 
 class APCScorer:
@@ -64,23 +75,47 @@ class APCScorer:
         self, name: str, statements: Sequence[str], query: str, replies: Sequence[str]
     ) -> list[Score]:
         """One score for each reply to the same query."""
-        relevance = self._relevance.probabilities([(query, s) for s in statements])[:, 1]
-        nearest = relevance.argsort(descending=True, stable=True)[: self._max_statements]
-        checked = [statements[i] for i in nearest]
-        windows = [_windows(reply) for reply in replies]
-        pairs = [(said(name, w), s) for parts in windows for w in parts for s in checked]
-        verdicts = self._nli.probabilities(pairs).split([len(w) * len(checked) for w in windows])
-        neutral_apc = float((1 - relevance).sum())
-        r = relevance[nearest]
-        scores = []
-        for reply, verdict in zip(replies, verdicts, strict=True):
-            entailed, contradicted = _over_windows(verdict, len(checked))
-            delta = float((r * entailed - (1 - r) * contradicted).sum())
-            columns = (r.tolist(), entailed.tolist(), contradicted.tolist())
-            account = [Finding(*row) for row in zip(checked, *columns, strict=True)]
-            faithful = faithfulness(account, name, statements, reply)
-            scores.append(Score(neutral_apc + delta, delta, faithful, account))
+        return self.score_all([Case(name, statements, query, replies)])[0]
+
+    def score_all(
+        self, cases: Sequence[Case], advance: Callable[[int], None] = lambda _: None
+    ) -> list[list[Score]]:
+        """As `score` for each case, and faster, because a batch holds pairs of like length."""
+        scores: list[list[Score]] = []
+        for start in range(0, len(cases), CASES_AT_ONCE):
+            some = cases[start : start + CASES_AT_ONCE]
+            relevances = self._relevance.probabilities(
+                [(case.query, s) for case in some for s in case.statements]
+            )[:, 1].split([len(case.statements) for case in some])
+            nearest = [
+                r.argsort(descending=True, stable=True)[: self._max_statements] for r in relevances
+            ]
+            pairs = list(map(_pairs, some, nearest))
+            verdicts = self._nli.probabilities([pair for group in pairs for pair in group])
+            scores += map(_scores, some, relevances, nearest, verdicts.split([*map(len, pairs)]))
+            advance(len(some))
         return scores
+
+
+def _pairs(case: Case, nearest: Tensor) -> list[Pair]:
+    windows = [window for reply in case.replies for window in _windows(reply)]
+    return [(said(case.name, w), case.statements[i]) for w in windows for i in nearest.tolist()]
+
+
+def _scores(case: Case, relevance: Tensor, nearest: Tensor, verdicts: Tensor) -> list[Score]:
+    checked = [case.statements[i] for i in nearest.tolist()]
+    sizes = [len(_windows(reply)) * len(checked) for reply in case.replies]
+    neutral_apc = float((1 - relevance).sum())
+    r = relevance[nearest]
+    scores = []
+    for reply, verdict in zip(case.replies, verdicts.split(sizes), strict=True):
+        entailed, contradicted = _over_windows(verdict, len(checked))
+        delta = float((r * entailed - (1 - r) * contradicted).sum())
+        columns = (r.tolist(), entailed.tolist(), contradicted.tolist())
+        account = [Finding(*row) for row in zip(checked, *columns, strict=True)]
+        faithful = faithfulness(account, case.name, case.statements, reply)
+        scores.append(Score(neutral_apc + delta, delta, faithful, account))
+    return scores
 
 
 def faithfulness(

@@ -1,12 +1,15 @@
 """The reward that ranks preference pairs and drives RAPO."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kskt.trace import Completion
 from rewards import text
-from rewards.apc import EMPTY_REPLY, APCScorer
+from rewards.apc import EMPTY_REPLY, APCScorer, Case, Score
+
+# A character's name and statements, a query, and the completions that answer it.
+Group = tuple[str, Sequence[str], str, Sequence[Completion]]
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,20 @@ class CombinedReward:
     def __call__(
         self, name: str, statements: Sequence[str], query: str, completions: Sequence[Completion]
     ) -> list[float]:
-        scores = self.scorer.score(name, statements, query, [c.reply for c in completions])
+        return self.of_groups([(name, statements, query, completions)])[0]
+
+    def of_groups(
+        self, groups: Sequence[Group], advance: Callable[[int], None] = lambda _: None
+    ) -> list[list[float]]:
+        cases = [Case(*group[:3], [c.reply for c in group[3]]) for group in groups]
         return [
+            list(map(self._total, scores, group[3]))
+            for scores, group in zip(self.scorer.score_all(cases, advance), groups, strict=True)
+        ]
+
+    def _total(self, score: Score, completion: Completion) -> float:
+        return (
             (getattr(score, self.score) if completion.reply else EMPTY_REPLY)
             + self.trace * completion.well_formed
             - self.repetition * text.repetition(completion.reply)
-            for score, completion in zip(scores, completions, strict=True)
-        ]
+        )

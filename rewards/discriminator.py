@@ -1,7 +1,7 @@
 """A cross-encoder, and the linear map from its logits to calibrated class probabilities."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,22 @@ RELEVANCE = ("irrelevant", "relevant")
 NLI = ("entailment", "neutral", "contradiction")
 CALIBRATION_FILE = "calibration.json"
 MAX_TOKENS = 512
-BATCH_SIZE = 32
+# On a CPU, a larger batch gains nothing and falls out of the cache.
+BATCH_TOKENS = {"cpu": 640, "cuda": 16384}
 
 
 def said(name: str, reply: str) -> str:
     """The NLI premise. The statement is the hypothesis."""
     return f'{name} says: "{reply}"'
+
+
+def _near_positions_only(attention: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """DeBERTa projects all 512 relative positions in every layer. T tokens can reach only 2 T."""
+    middle = len(kwargs["rel_embeddings"]) // 2
+    span = attention.pos_ebd_size = min(args[0].shape[1], middle)
+    return args, kwargs | {
+        "rel_embeddings": kwargs["rel_embeddings"][middle - span : middle + span]
+    }
 
 
 class Discriminator:
@@ -32,6 +42,11 @@ class Discriminator:
         self.model: Any = AutoModelForSequenceClassification.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False
         ).to(best_device())
+        if self.model.config.model_type == "deberta-v2" and self.model.config.relative_attention:
+            for layer in self.model.deberta.encoder.layer:
+                layer.attention.self.register_forward_pre_hook(
+                    _near_positions_only, with_kwargs=True
+                )
         stored = Path(source) / CALIBRATION_FILE
         if stored.exists():
             calibration = json.loads(stored.read_text())
@@ -50,29 +65,44 @@ class Discriminator:
             raise ValueError(f"{source} has the labels {labels}, not {list(self.classes)}.")
         return torch.tensor([[float(label == c) for label in labels] for c in self.classes])
 
-    def forward(self, pairs: Sequence[Pair]) -> Tensor:
-        """The cross-encoder's own logits for one batch."""
-        batch = self.tokenizer(
+    def _encoded(self, pairs: Sequence[Pair], **options: Any) -> Any:
+        return self.tokenizer(
             *map(list, zip(*pairs, strict=True)),
-            padding=True,
             truncation=True,
             max_length=MAX_TOKENS,
             split_special_tokens=True,
-            return_tensors="pt",
+            **options,
         )
+
+    def forward(self, pairs: Sequence[Pair]) -> Tensor:
+        """The cross-encoder's own logits for one batch."""
+        batch = self._encoded(pairs, padding=True, return_tensors="pt")
         logits: Tensor = self.model(**batch.to(self.model.device)).logits.float().cpu()
         return logits
+
+    def _by_length(self, pairs: Sequence[Pair]) -> Iterator[list[int]]:
+        """The pairs' numbers, in batches of like length.
+
+        The longest come first, so that later batches fit in the memory that earlier ones freed.
+        """
+        lengths = [len(ids) for ids in self._encoded(pairs).input_ids] if pairs else []
+        order = sorted(range(len(pairs)), key=lambda i: -lengths[i])
+        start = 0
+        while start < len(order):
+            size = BATCH_TOKENS[self.model.device.type] // lengths[order[start]]
+            yield order[start : start + size]
+            start += size
 
     @torch.no_grad()
     def logits(
         self, pairs: Sequence[Pair], advance: Callable[[int], None] = lambda _: None
     ) -> Tensor:
-        """Each distinct pair is run once, in batches of similar length."""
-        distinct = sorted(dict.fromkeys(pairs), key=lambda pair: len(pair[0]) + len(pair[1]))
+        """Each distinct pair is run once."""
+        distinct = list(dict.fromkeys(pairs))
         advance(len(pairs) - len(distinct))
         found: dict[Pair, Tensor] = {}
-        for start in range(0, len(distinct), BATCH_SIZE):
-            batch = distinct[start : start + BATCH_SIZE]
+        for rows in self._by_length(distinct):
+            batch = [distinct[row] for row in rows]
             found.update(zip(batch, self.forward(batch), strict=True))
             advance(len(batch))
         if not pairs:

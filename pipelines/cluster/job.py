@@ -16,6 +16,7 @@ class Job(BaseModel):
     discriminators: tuple[Path, Path] | None
     folder: Path
     output: Path
+    threads: int  # of this machine, which local workers divide
     settings: Settings
 
     @property

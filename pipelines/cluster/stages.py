@@ -49,7 +49,7 @@ def _run(job: Job, device: torch.device) -> dict[str, Any]:
         model = KSKTForCausalLM.from_backbone(model, renderer.tokenizer, preset=preset)
         objective, plan, too_long = _sft(job, model, renderer)
     else:
-        reference = copy.deepcopy(model).requires_grad_(False)
+        reference = _frozen_copy(model, share_weights=bool(options.lora_rank))
         course = _dpo if job.objective == "dpo" else _rapo
         objective, plan, too_long = course(job, model, reference, renderer)
     if options.activation_checkpointing:
@@ -69,6 +69,12 @@ def _run(job: Job, device: torch.device) -> dict[str, Any]:
     if workers.rank() == 0:
         save(adapted.merge_and_unload() if adapted else model, renderer, job.output)
     return latest
+
+
+def _frozen_copy(model: Any, *, share_weights: bool) -> Any:
+    """LoRA trains adapters and copies of the new parts, so the loaded weights never change."""
+    shared = {id(p): torch.nn.Parameter(p.data) for p in model.parameters() if share_weights}
+    return copy.deepcopy(model, shared).requires_grad_(False)
 
 
 def _require(usable: Sequence[object], rows: int, job: Job) -> None:

@@ -10,6 +10,7 @@ from kskt.loading import load
 from kskt.sampling import sample
 from pipelines import persona
 from pipelines.curate.sieve import Sieve
+from pipelines.memory import rare_collections, reusing_memory
 from pipelines.policy import Occasion, occasions, reward_from
 from pipelines.records import Character, DilemmaAnswer, PreferencePair, digest
 from pipelines.step import Result, Step
@@ -23,6 +24,8 @@ def build(step: Step) -> Result:
     return Result(sieve.kept, sieve.rejected, dict(Counter(pair.kind for pair in sieve.kept)))
 
 
+@rare_collections()
+@reusing_memory()
 def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair]) -> None:
     options, sampling = step.settings.pairs, step.settings.sampling
     model, renderer = load(step.path("kskt_sft"))
@@ -37,10 +40,15 @@ def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair
             **sampling.model_dump(exclude={"think"}),
         )
     reward = reward_from(step.settings, step.path("relevance_model"), step.path("nli_model"))
+    answered = [
+        (occasion.name, occasion.statements, occasion.query.text, list(map(renderer.read, group)))
+        for occasion, group in zip(asked, groups, strict=True)
+    ]
     with step.track("ranking", len(asked)) as advance:
-        for occasion, group in zip(asked, groups, strict=True):
-            replies = [renderer.read(tokens) for tokens in group]
-            scores = reward(occasion.name, occasion.statements, occasion.query.text, replies)
+        rewards = reward.of_groups(answered, advance)
+        for occasion, group, (*_, replies), scores in zip(
+            asked, groups, answered, rewards, strict=True
+        ):
             ranked = sorted(zip(scores, replies, group, strict=True), key=itemgetter(0))
             finished = [entry for entry in ranked if entry[2][-1] == renderer.terminator]
             (low, worst, _), (high, best, _) = ranked[0], (finished or ranked)[-1]
@@ -55,7 +63,6 @@ def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair
             )
             too_close = high - low <= options.margin
             sieve.add(pair, f"the scores differ by {options.margin} or less" if too_close else None)
-            advance(1)
 
 
 def _dilemma_pairs(step: Step, characters: list[Character]) -> Iterator[PreferencePair]:

@@ -17,13 +17,14 @@ from pipelines.evaluate.results import (
     SplitResult,
 )
 from pipelines.evaluate.statistics import compare
+from pipelines.memory import rare_collections, reusing_memory
 from pipelines.persona import plain
 from pipelines.policy import Occasion, occasions, reward_from
 from pipelines.records import SplitName
 from pipelines.settings import Settings
 from pipelines.step import Result, Step
 from rewards import text
-from rewards.apc import APCScorer
+from rewards.apc import APCScorer, Case
 
 HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
 
@@ -57,37 +58,43 @@ def judge_from(settings: Settings) -> APCScorer:
     return APCScorer(options.relevance, options.judge, max_statements=options.statements, fast=True)
 
 
+@rare_collections()
+@reusing_memory()
 def build(step: Step) -> Result:
     settings = step.settings
     labelled = [(split, occasion) for split in HELD_OUT for occasion in held_out(step, split)]
     asked = [occasion for _, occasion in labelled]
     candidates = replies(step, step.path("kskt_rapo"), asked)
     baselines = replies(step, settings.model.backbone, asked)
-    judge = judge_from(settings)
-    reward = reward_from(settings, step.path("relevance_model"), step.path("nli_model"))
+    answered = [
+        (occasion.name, occasion.statements, occasion.query.text, pair)
+        for occasion, *pair in zip(asked, candidates, baselines, strict=True)
+    ]
+    with step.track("judging", len(asked)) as advance:
+        cases = [Case(*group[:3], [c.reply for c in group[3]]) for group in answered]
+        judged = judge_from(settings).score_all(cases, advance)
+    with step.track("rewarding", len(asked)) as advance:
+        reward = reward_from(settings, step.path("relevance_model"), step.path("nli_model"))
+        rewarded = reward.of_groups(answered, advance)
 
     names = [name for name in METRICS if name != "well_formed_trace" or settings.sampling.think]
     exchanges = []
-    with step.track("judging", len(asked)) as advance:
-        for (split, occasion), *pair in zip(labelled, candidates, baselines, strict=True):
-            about = (occasion.name, occasion.statements, occasion.query.text)
-            judged = judge.score(*about, [completion.reply for completion in pair])
-            candidate, baseline = (
-                _reply(occasion, completion, score.faithfulness, rewarded)
-                for completion, score, rewarded in zip(
-                    pair, judged, reward(*about, pair), strict=True
-                )
+    for (split, occasion), (*_, pair), scores, rewards in zip(
+        labelled, answered, judged, rewarded, strict=True
+    ):
+        candidate, baseline = (
+            _reply(occasion, completion, score.faithfulness, value)
+            for completion, score, value in zip(pair, scores, rewards, strict=True)
+        )
+        exchanges.append(
+            Exchange(
+                split=split,
+                name=occasion.name,
+                query=occasion.query.text,
+                candidate=candidate,
+                baseline=baseline,
             )
-            exchanges.append(
-                Exchange(
-                    split=split,
-                    name=occasion.name,
-                    query=occasion.query.text,
-                    candidate=candidate,
-                    baseline=baseline,
-                )
-            )
-            advance(1)
+        )
 
     evaluation = Evaluation(
         candidate_version=step.inputs["kskt_rapo"].version,

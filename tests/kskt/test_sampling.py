@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from kskt.chat import Renderer
+from kskt.lora import add_lora
 from kskt.precision import Int8Linear
 from kskt.sampling import sample
 from tests import tiny
@@ -11,15 +12,34 @@ from tests import tiny
 @pytest.mark.parametrize("make", [tiny.kskt, tiny.backbone])
 def test_sharing_a_prompt_gives_what_generate_gives(make):
     model, renderer = make(), Renderer(tiny.tokenizer())
-    prompts = [renderer.prompt(tiny.chat(text)) for text in ("A long question", "Hi", "Who?")]
+    asked = [("A long question", "Be Ann."), ("Hi", "Be Bo, who bakes. " * 4), ("Who?", "Be Ann.")]
+    asked += [("Hi", None), ("What do you bake?", "Be Bo, who bakes. " * 4), ("Who?", "Be Ann.")]
+    prompts = [renderer.prompt(tiny.chat(text, system=system)) for text, system in asked]
+    # Some rows end early, and leave the batch.
+    renderer.terminator = int(model.generate(torch.tensor(prompts[:1]), max_new_tokens=2)[0, -1])
     groups = sample(
-        model, renderer, prompts, max_new_tokens=6, temperature=0, count=2, batch_size=4
+        model, renderer, prompts, max_new_tokens=6, temperature=0, count=2, batch_size=10
     )
     for prompt, group in zip(prompts, groups, strict=True):
         alone = model.generate(
             torch.tensor([prompt]), max_new_tokens=6, eos_token_id=renderer.terminator
         )
         assert group == [alone[0, len(prompt) :].tolist()] * 2
+
+
+def test_samples_follow_the_probabilities_of_a_model_with_lora_and_leave_it_unchanged():
+    model, renderer = tiny.kskt(), Renderer(tiny.tokenizer())
+    add_lora(model, 2)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if "lora_B" in name:
+                parameter.normal_(std=0.3)
+    prompt = renderer.prompt(tiny.chat("Hi"))
+    logits = model.eval()(torch.tensor([prompt])).logits[0, -1]
+    (group,) = sample(model, renderer, [prompt], max_new_tokens=1, temperature=0.3, count=2000)
+    seen = torch.tensor(group)[:, 0].bincount(minlength=len(logits)) / len(group)
+    torch.testing.assert_close(seen, (logits / 0.3).softmax(0), atol=0.035, rtol=0)
+    assert torch.equal(model(torch.tensor([prompt])).logits[0, -1], logits)
 
 
 @pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")

@@ -1,8 +1,10 @@
 import pytest
 import torch
+from transformers import AutoModelForSequenceClassification
 
 from kskt import trace
 from rewards import APCScorer, text
+from rewards.apc import Case
 from rewards.combined import CombinedReward
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
 from rewards.distillation import Label, calibrate, fit, measure
@@ -34,6 +36,27 @@ def test_apc_is_the_published_sum(scorer):
         neutral += 1 - r
     _, score = scorer.score("Ann", STATEMENTS, QUERY, ["Another reply.", reply])
     assert (score.apc, score.delta_apc) == pytest.approx((expected, expected - neutral), abs=1e-4)
+
+
+def test_cases_scored_together_score_as_they_do_alone(scorer):
+    cases = [
+        Case("Ann", STATEMENTS, QUERY, ["I bake.", "", "I fly planes for a living."]),
+        Case("Cy", [], QUERY, ["Hello."]),
+        Case("Bo", ["Bo has a cat."], "Any pets?", ["No pets."]),
+    ]
+    for case, scores in zip(cases, scorer.score_all(cases), strict=True):
+        alone = [score.apc for score in scorer.score(*case)]
+        assert [score.apc for score in scores] == pytest.approx(alone, abs=1e-4)
+
+
+def test_deberta_with_only_near_positions_gives_the_stock_logits():
+    ours = Discriminator(NLI_MODEL, NLI)
+    stock = AutoModelForSequenceClassification.from_pretrained(NLI_MODEL, dtype=torch.float32)
+    for repeats in (1, 40, 70):  # Positions are exact, then in buckets, then all in use.
+        pair = ("I bake bread. " * repeats, STATEMENTS[0])
+        with torch.no_grad():
+            expected = stock(**ours.tokenizer(*pair, return_tensors="pt")).logits
+        torch.testing.assert_close(ours.logits([pair]), expected, atol=1e-4, rtol=0)
 
 
 def test_a_true_answer_beats_every_cheap_one(scorer):

@@ -66,6 +66,28 @@ def test_sft_loss_and_gradients_are_those_of_transformers(monkeypatch):
         torch.testing.assert_close(one.grad, other.grad, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("make", [tiny.kskt, tiny.backbone])
+def test_a_prompt_read_once_gives_the_losses_and_gradients_of_packed_examples(make, monkeypatch):
+    examples = [Example.of(PROMPT, RENDERER.completion(text)) for text in ("no", "not now", "yes")]
+    step = schedule.PlannedStep("mutual", [0, 1, 2], 0, sft_plan()[-1].losses)
+    shared, packed = make(), make()
+    assert logprobs._shared_length(shared, examples) == len(PROMPT) - 1
+    metrics = SFT(shared, examples, 400)(step)
+    monkeypatch.setattr(logprobs, "WORTH_SHARING", 0)
+    assert metrics == pytest.approx(SFT(packed, examples, 400)(step), abs=1e-5)
+    for one, other in zip(shared.parameters(), packed.parameters(), strict=True):
+        torch.testing.assert_close(one.grad, other.grad, atol=2e-5, rtol=1e-4)
+
+
+def test_dpo_has_the_same_gradients_with_activation_checkpointing():
+    plain, saving = tiny.backbone().train(), tiny.backbone().train()
+    saving.activation_checkpointing_enable()
+    for model in (plain, saving):
+        DPO(model, tiny.backbone(seed=1), PAIRS, 0.1, 400)(schedule.PlannedStep("dpo", [0], 0))
+    for one, other in zip(plain.parameters(), saving.parameters(), strict=True):
+        torch.testing.assert_close(one.grad, other.grad, atol=2e-5, rtol=1e-4)
+
+
 def test_each_phase_adds_a_loss_and_the_last_decays():
     plan = schedule.three_phases(8, 4, (2, 1, 1), (2e-5, 1e-5, 5e-6), warmup_steps=2, seed=0)
     assert [step.phase for step in plan] == ["self"] * 4 + ["other"] * 2 + ["mutual"] * 2
