@@ -74,7 +74,7 @@ def _json(written: str, by_line: bool) -> Iterator[Placed]:
             if line.strip():
                 yield f":{number}", parse_json(line)
         except Unreadable as error:
-            yield f":{number}", error
+            yield f":{number}", Unreadable(str(error).replace("at line 1 column", "at column"))
 
 
 def _document(document: object) -> Iterator[Placed]:

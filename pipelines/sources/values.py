@@ -1,5 +1,6 @@
 """Loosely typed values from users' files, as the types that the readers need."""
 
+import re
 import unicodedata
 from functools import lru_cache
 from typing import Any
@@ -10,6 +11,8 @@ from pipelines.sources import limits
 from pipelines.sources.limits import Unreadable
 
 Row = dict[str, Any]
+# What fixed-width exports and terminal logs leave behind: NULs and colour codes.
+RESIDUE = re.compile(r"\0|\x1b\[[\d;]*m")
 
 
 def encoded(value: str) -> bytes:
@@ -35,15 +38,21 @@ def text(value: object) -> str:
         limits.check("A text or profile", len(value), limits.PROFILE_CHARS, "characters")
         encoded(value)
         plain = value.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+        if "\0" in plain or "\x1b" in plain:
+            plain = RESIDUE.sub("", plain)
         return unicodedata.normalize("NFC", plain.strip())
     if isinstance(value, list):
-        return "\n".join(filter(None, map(text, value)))
+        return "\n".join(_items(value))
     if isinstance(value, dict):
-        entries = ((text(name), text(item)) for name, item in value.items())
+        entries = ((text(name), "; ".join(_items(item))) for name, item in value.items())
         return "\n".join(f"{name}: {item}" for name, item in entries if item)
     if isinstance(value, float):
         return "" if value != value else str(value).removesuffix(".0")
     return "" if value is None else str(value)
+
+
+def _items(value: object) -> list[str]:
+    return list(filter(None, map(text, one_or_many(value))))
 
 
 @lru_cache(maxsize=1024)

@@ -94,3 +94,19 @@ def test_xlsx_and_parquet_with_mapped_columns(look):
 def test_a_sheet_with_one_far_cell_is_refused(look):
     found = look({"a.xlsx": workbook({"A1": ["name", "bio"], "Z1000000": ["x"]})})
     assert "used range" in found.rejected[0].reason
+
+
+def test_nuls_and_colour_codes_are_left_out(look):
+    (ada,) = look({"a.json": {"name": "\x1b[1;32mAda\x1b[0m", "bio": "Mends.\0\0"}}).characters
+    assert (ada.name, ada.profile) == ("Ada", "Mends.")
+
+
+def test_a_list_stays_on_the_line_of_its_field(look):
+    profile = {"likes": ["tea", "chess"], "age": 30}
+    (ada,) = look({"a.json": {"name": "Ada", "profile": profile}}).characters
+    assert ada.profile == "likes: tea; chess\nage: 30"
+
+
+def test_a_broken_json_line_is_named_by_its_own_number_only(look):
+    (row,) = look({"a.jsonl": '{"name": "Ada", "bio": "Mends."}\n{"name": "Bo",}'}).rejected
+    assert (row.source, row.reason) == ("a.jsonl:2", "Not valid JSON: trailing comma at column 15.")
