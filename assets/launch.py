@@ -1,6 +1,8 @@
 """Where `kskt run` and `kskt ui` hand over to Dagster."""
 
 import os
+import re
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +10,8 @@ from pathlib import Path
 import dagster as dg
 from dagster._core.errors import DagsterAssetCheckFailedError, DagsterExecutionInterruptedError
 
-from pipelines.errors import RunError
+from assets.resources import FROM_COMMAND
+from pipelines.errors import RunError, UsageError
 from pipelines.workspace import write_text
 
 INSTANCE = """\
@@ -27,14 +30,26 @@ def _use(home: Path) -> None:
     os.environ["DAGSTER_HOME"] = str(home)
 
 
-def materialize(home: Path, names: Sequence[str]) -> None:
-    from assets.definitions import defs
+def _loaded() -> dg.Definitions:
+    try:
+        from assets.definitions import defs
+    except dg.DagsterInvalidDefinitionError as error:
+        if not re.search("cron|timezone", str(error)):
+            raise
+        raise UsageError(f"Check retraining.cron and retraining.timezone. {error}") from None
+    return defs
 
+
+def materialize(home: Path, names: Sequence[str]) -> None:
+    defs = _loaded()
     _use(home)
     with dg.DagsterInstance.get() as instance:
         try:
             defs.resolve_job_def("everything").execute_in_process(
-                instance=instance, asset_selection=list(map(dg.AssetKey, names)), run_config=QUIET
+                instance=instance,
+                asset_selection=list(map(dg.AssetKey, names)),
+                run_config=QUIET,
+                tags=FROM_COMMAND,
             )
         except DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
@@ -56,8 +71,10 @@ def _failed_check(instance: dg.DagsterInstance) -> str:
 
 def ui(home: Path, port: int) -> None:
     """Become `dagster dev`: the UI and the daemon, on loopback."""
+    _loaded()
     _use(home)
     print(f"The UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.", flush=True)
     arguments = ["dev", "--module-name", "assets.definitions", "--working-directory", str(home)]
     arguments += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "warning"]
+    subprocess.Popen([sys.executable, "-P", "-m", "assets.refresh", str(port)])
     os.execv(sys.executable, [sys.executable, "-P", "-m", "dagster", *arguments])

@@ -1,23 +1,37 @@
-"""What the UI shows of a materialization."""
+"""What the UI shows of an asset and of a materialization."""
 
+import base64
+import io
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
+from assets import columns
 from pipelines import tables
 from pipelines.graph import Stage
 from pipelines.teacher.budget import Usage
 from pipelines.workspace import Manifest, Workspace
 
+SAMPLE_ROWS, SAMPLE_CHARS = 5, 300
 
-def of_definition(stage: Stage) -> dict[str, Any]:
+
+def of_definition(stage: Stage, key: Callable[[str], dg.AssetKey]) -> dict[str, Any]:
     if stage.record is None:
         return {}
-    columns = [
-        dg.TableColumn(name, str(kind)) for name, kind in tables.schema(stage.record).items()
-    ]
-    return {"dagster/column_schema": dg.TableSchema(columns)}
+    schema = [dg.TableColumn(n, str(kind)) for n, kind in tables.schema(stage.record).items()]
+    shown: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(schema)}
+    if lineage := columns.of_table(stage.name):
+        shown["dagster/column_lineage"] = dg.TableColumnLineage(
+            {
+                name: [dg.TableColumnDep(key(asset), column) for asset, column in sources]
+                for name, sources in lineage.items()
+            }
+        )
+    return shown
 
 
 def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[str, Any]:
@@ -28,8 +42,49 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
         "settings": manifest.settings,
         "input_versions": manifest.inputs,
     }
+    details = dict(manifest.details)
     if manifest.rows is not None:
         shown |= {"dagster/row_count": manifest.rows, "quarantined": manifest.quarantined}
-    # A result that was only looked up asked and cost nothing, so the plots over time add up.
-    unspent = {name: zero for name, zero in asdict(Usage()).items() if name in manifest.details}
-    return shown | manifest.details | ({} if built else unspent)
+    if manifest.rows:
+        rows = pl.scan_parquet(workspace.path(manifest), glob=False).head(SAMPLE_ROWS).collect()
+        shown["sample_rows"] = _table({k: _cell(v) for k, v in r.items()} for r in rows.to_dicts())
+    if reasons := details.pop("reasons", None):
+        shown["quarantine_reasons"] = _table({"reason": r, "rows": n} for r, n in reasons.items())
+    if curves := details.pop("curves", None):
+        shown["curves"] = dg.MetadataValue.md(f"![Training curves]({_picture(curves)})")
+    if not built:  # It asked and cost nothing, so that the plots over time add up.
+        details |= {name: zero for name, zero in asdict(Usage()).items() if name in details}
+    return shown | dict(_flattened(details))
+
+
+def _flattened(values: dict[str, Any], path: str = "") -> Iterable[tuple[str, Any]]:
+    """The UI plots a number over time only if it has an entry of its own."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{path}{name}.")
+        else:
+            yield path + name, value
+
+
+def _table(rows: Iterable[dict[str, Any]]) -> dg.TableMetadataValue:
+    """Unlike Markdown, a table's cells stay text."""
+    records = [dg.TableRecord(row) for row in rows]
+    return dg.MetadataValue.table(
+        records, dg.TableSchema(list(map(dg.TableColumn, records[0].data)))
+    )
+
+
+def _cell(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= SAMPLE_CHARS else f"{text[:SAMPLE_CHARS]}…"
+
+
+def _picture(curves: dict[str, list[float]]) -> str:
+    from matplotlib.figure import Figure
+
+    figure, image = Figure((4 * len(curves), 2.6), layout="constrained"), io.BytesIO()
+    for number, (name, values) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot(1, len(curves), number, title=name, xlabel="step")
+        axes.plot(range(1, len(values) + 1), values)
+    figure.savefig(image, format="png", dpi=80)
+    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -4,17 +4,31 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from pipelines.graph import STAGES
+from pipelines.graph import JOBS, STAGES, with_upstream
 from pipelines.noise import silence_libraries
 from pipelines.runner import Runner, open_run
 from pipelines.settings_file import Call, load
 
+RUNNER = "runner"
+FROM_COMMAND = {"kskt/launched_by": "kskt run"}
 
-@dg.resource(description="Checks the settings, locks the workspace, and owns the teacher and Ray.")
-def runner(context: dg.InitResourceContext) -> Iterator[Runner]:
-    silence_libraries()
-    selection = context.run.asset_selection if context.run else None
-    names = STAGES.keys() if selection is None else {key.path[-1] for key in selection}
-    stages = [stage for stage in STAGES.values() if stage.name in names]
-    with open_run(load(Call.from_environment()), stages) as opened:
-        yield opened
+
+def runner_for(call: Call, lead: str) -> dg.ResourceDefinition:
+    @dg.resource(description="Locks the workspace, and owns the teacher and Ray.")
+    def runner(context: dg.InitResourceContext) -> Iterator[Runner]:
+        """A run from the UI or the daemon waits its turn. `kskt run` has made its own checks."""
+        silence_libraries()
+        run = context.run
+        assert run and context.log
+        if run.asset_selection is None:
+            job = JOBS.get(run.job_name.removeprefix(lead), JOBS["everything"])
+            stages = with_upstream(job.assets)
+        else:
+            names = {key.path[-1] for key in run.asset_selection}
+            stages = [stage for stage in STAGES.values() if stage.name in names]
+        by_command = FROM_COMMAND.items() <= run.tags.items()
+        waiting = None if by_command else context.log.info
+        with open_run(load(call), [] if by_command else stages, waiting) as opened:
+            yield opened
+
+    return runner

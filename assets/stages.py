@@ -1,5 +1,6 @@
 """A Dagster asset for each stage of the graph."""
 
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -8,6 +9,7 @@ from assets import metadata
 from pipelines import progress
 from pipelines.curate.checks import Check, of_table
 from pipelines.graph import Stage
+from pipelines.operate.checks import OF_ASSET
 from pipelines.runner import Runner
 from pipelines.workspace import Manifest
 
@@ -22,7 +24,7 @@ def _kinds(stage: Stage) -> set[str]:
 
 def _checked(check: Check, manifest: Manifest, runner: Runner) -> dg.AssetCheckResult:
     passed, description, figures = check.run(manifest, runner.workspace, runner.settings)
-    if not passed and not check.blocking:
+    if not passed and not check.blocking and manifest.rows is not None:
         progress.console.print(f"  warning: {description}")
     return dg.AssetCheckResult(
         check_name=check.name,
@@ -33,27 +35,35 @@ def _checked(check: Check, manifest: Manifest, runner: Runner) -> dg.AssetCheckR
     )
 
 
-def asset_for(stage: Stage) -> dg.AssetsDefinition:
-    checks = of_table(stage.name) if stage.record else []
+def key_of(name: str, prefix: str | None) -> dg.AssetKey:
+    return dg.AssetKey([prefix, name] if prefix else name)
+
+
+def asset_for(stage: Stage, version: str, prefix: str | None, resource: str) -> dg.AssetsDefinition:
+    key = partial(key_of, prefix=prefix)
+    checks = of_table(stage.name) if stage.record else [OF_ASSET[stage.name]]
 
     @dg.asset(
-        name=stage.name,
+        key=key(stage.name),
+        required_resource_keys={resource},
         group_name=stage.group,
         description=stage.description,
-        deps=stage.upstream,
-        code_version=stage.code_version,
+        deps=list(map(key, stage.upstream)),
+        code_version=version,
         kinds=_kinds(stage),
-        metadata=metadata.of_definition(stage),
+        metadata=metadata.of_definition(stage, key),
         check_specs=[
             dg.AssetCheckSpec(
-                c.name, asset=stage.name, blocking=c.blocking, description=c.description
+                c.name, asset=key(stage.name), blocking=c.blocking, description=c.description
             )
             for c in checks
         ],
     )
     def asset(  # type: ignore[no-untyped-def]  # Dagster misreads a return type beside checks.
-        context: dg.AssetExecutionContext, runner: dg.ResourceParam[Runner]
+        context: dg.AssetExecutionContext,
     ):
+        runner: Runner = getattr(context.resources, resource)
+
         def observe(metrics: dict[str, Any]) -> None:
             context.log_event(dg.AssetObservation(context.asset_key, metadata=metrics))
 

@@ -5,9 +5,9 @@ Functions are named, not imported, so that the graph loads without torch.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipelines import records
 from pipelines.errors import UsageError
@@ -39,6 +39,12 @@ TRAINING_SETTINGS = "training.lora_rank training.max_length training.new_parts_r
 SCORING = "characters splits statements queries relevance_model nli_model"
 
 
+@cache
+def code_digest(*patterns: str) -> str:
+    """Remembered, so that an upgrade during a run is not credited with what the old code built."""
+    return files_digest(sorted({file for pattern in patterns for file in PACKAGES.glob(pattern)}))
+
+
 @dataclass(frozen=True)
 class Stage:
     """`inputs`, `settings`, `prompts` and `code` list names or file patterns, by spaces."""
@@ -66,13 +72,13 @@ class Stage:
     def decontaminates(self) -> bool:
         return "curation.ngram" in self.settings
 
-    @cached_property
+    @property
     def code_version(self) -> str:
         module = self.function.partition(":")[0].replace(".", "/")
         patterns = [f"pipelines/{module}.py", "pipelines/records.py", *self.code.split()]
         patterns += WRITING.split() * self.uses_teacher
         patterns += [f"pipelines/generate/prompts/{name}.*toml" for name in self.prompts.split()]
-        return files_digest(sorted({f for pattern in patterns for f in PACKAGES.glob(pattern)}))
+        return code_digest(*patterns)
 
     def settings_used(self, settings: Settings) -> dict[str, Any]:
         values = settings.model_dump(mode="json")
@@ -288,8 +294,23 @@ STAGES = {
             "evaluate.release:build",
             inputs="evaluation kskt_rapo characters splits statements queries",
             settings="release evaluation sampling persona",
+            code="pipelines/evaluate/model_card.py",
         ),
     )
+}
+
+
+class Job(NamedTuple):
+    description: str
+    assets: tuple[str, ...]
+
+
+JOBS = {
+    "data": Job(
+        "Every table that the teacher writes.", ("training_mix", "relevance_labels", "nli_labels")
+    ),
+    "rewards": Job("The two APC discriminators.", ("relevance_model", "nli_model")),
+    "everything": Job("From the source files to a release.", ()),
 }
 
 

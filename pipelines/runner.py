@@ -12,7 +12,7 @@ from pipelines import preflight, progress, tables
 from pipelines.cluster.local import LocalRay
 from pipelines.curate import evaluation_sets
 from pipelines.errors import RunError
-from pipelines.graph import Stage
+from pipelines.graph import STAGES, Stage, code_digest
 from pipelines.records import Rejection, digest
 from pipelines.settings import Settings
 from pipelines.sources import read as sources
@@ -23,12 +23,33 @@ from pipelines.workspace import QUARANTINE, ROWS, Manifest, Workspace, files_dig
 
 
 @contextmanager
-def open_run(settings: Settings, stages: Sequence[Stage]) -> Iterator["Runner"]:
+def open_run(
+    settings: Settings, stages: Sequence[Stage], waiting: Callable[[str], None] | None = None
+) -> Iterator["Runner"]:
     """Check what the stages need, and hold the workspace while they run."""
     runner = Runner(settings)
-    with runner.workspace.lock(), closing(runner.ray):
+    with runner.workspace.lock(waiting), closing(runner.ray):
         runner.check(stages)
         yield runner
+
+
+def recipe(stage: Stage, settings: Settings) -> str:
+    """All that decides a build, apart from the other assets."""
+    files = sources.fingerprint(settings) if stage.reads_files else None
+    reserved = evaluation_sets.fingerprint(settings) if stage.decontaminates else None
+    return digest(stage.code_version, stage.settings_used(settings), files, reserved)
+
+
+def recipes(settings: Settings) -> dict[str, str]:
+    """Of every asset, by the code that is on disk now, and even while a path is missing."""
+    code_digest.cache_clear()
+    found = {}
+    for stage in STAGES.values():
+        try:
+            found[stage.name] = recipe(stage, settings)
+        except RunError as error:
+            found[stage.name] = digest(str(error))
+    return found
 
 
 class Runner:
@@ -45,12 +66,25 @@ class Runner:
 
     def stale(self, stages: Sequence[Stage]) -> list[Stage]:
         """Those of the stages, given in order, that may have work to do."""
+        builds = self._builds(stages)
+        return [stage for stage in stages if builds[stage.name] is None]
+
+    def outdated(self, stages: Sequence[Stage]) -> list[Stage]:
+        """The stale ones, and those that a run would set back to an earlier build."""
+        builds = self._builds(stages)
+        return [
+            s
+            for s in stages
+            if not builds[s.name] or builds[s.name] != self.workspace.current(s.name)
+        ]
+
+    def _builds(self, stages: Sequence[Stage]) -> dict[str, Manifest | None]:
         results: dict[str, Manifest | None] = {}
         for stage in stages:
             inputs = {n: results.get(n, self.workspace.current(n)) for n in stage.upstream}
             ready = {name: manifest for name, manifest in inputs.items() if manifest}
             results[stage.name] = self._finished(stage, ready) if ready == inputs else None
-        return [stage for stage in stages if results[stage.name] is None]
+        return results
 
     def materialize(
         self, stage: Stage, observe: Callable[[dict[str, float]], None] = lambda _: None
@@ -68,10 +102,7 @@ class Runner:
 
     def _fingerprint(self, stage: Stage, inputs: dict[str, Manifest]) -> str:
         versions = {name: manifest.version for name, manifest in inputs.items()}
-        files = sources.fingerprint(self.settings) if stage.reads_files else None
-        reserved = evaluation_sets.fingerprint(self.settings) if stage.decontaminates else None
-        used = stage.settings_used(self.settings)
-        return digest(stage.code_version, used, versions, files, reserved)
+        return digest(recipe(stage, self.settings), versions)
 
     def _finished(self, stage: Stage, inputs: dict[str, Manifest]) -> Manifest | None:
         manifest = self.workspace.find(stage.name, self._fingerprint(stage, inputs))
@@ -83,6 +114,7 @@ class Runner:
         started = time.monotonic()
         usage = self.teacher.budget.usage = Usage()
         if stage.record is None and stage.group != "apc":
+            sources.forget()
             self.teacher.unload()
         step = Step(
             asset=stage.name,

@@ -311,6 +311,38 @@ class Evaluation(Section):
 class Release(Section):
     min_gain: float = 0.0
     """The 95% interval of the gain in faithfulness, on validation characters, must lie above it."""
+    max_loss: float = 0.0
+    """Its faithfulness there may be at most this far below the current release's."""
+
+
+class Retraining(Section):
+    cron: str | None = Field(default=None, pattern=r"^(@\w+|\S+( +\S+){4})$")
+    """When to retrain if anything has changed, such as `0 3 * * *`. Unset, the schedule is off."""
+    timezone: str = "UTC"
+    """The time zone of `cron`."""
+    watch: bool = False
+    """Retrain as soon as a source file, prompt, setting or the code has changed."""
+    watch_seconds: PositiveInt = 30
+    """Seconds between looks, for `watch` and for what the UI shows as stale."""
+    job: Literal["data", "rewards", "everything"] = "everything"
+    """What the schedule and the sensor run."""
+    retries: NonNegativeInt = 3
+    """Times that `watch` tries again after a failed run. The schedule always does."""
+    retry_seconds: NonNegativeInt = 600
+    """Seconds before it does."""
+    webhook_variable: str = "KSKT_WEBHOOK"
+    """The environment variable that holds an address to post failed runs to."""
+
+
+class Serving(Section):
+    batch_size: PositiveInt = 16
+    """Requests that are answered at once."""
+    queue: NonNegativeInt = 64
+    """Requests that may wait. More get a 429."""
+    max_tokens: PositiveInt = 512
+    """The longest answer, trace included, when a request sets none."""
+    key_variable: str = "KSKT_API_KEY"
+    """The environment variable that holds the key which clients must send."""
 
 
 class Settings(Section):
@@ -341,3 +373,5 @@ class Settings(Section):
     cluster: Cluster = Cluster()
     evaluation: Evaluation = Evaluation()
     release: Release = Release()
+    retraining: Retraining = Retraining()
+    serving: Serving = Serving()

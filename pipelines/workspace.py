@@ -8,7 +8,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ MANIFEST = "manifest.json"
 ROWS = "rows.parquet"
 QUARANTINE = "quarantine.parquet"
 METRICS = "metrics.jsonl"
+LOCK = "run.lock"
 
 
 class Manifest(BaseModel):
@@ -100,15 +102,28 @@ class Workspace:
                 "Choose another with --workspace."
             ) from error
 
-    def lock(self) -> FileLock:
-        """The right to write, until it is released or the process ends."""
+    def lock(self, waiting: Callable[[str], None] | None = None) -> AbstractContextManager[Any]:
+        """The right to write, until the block or the process ends. With `waiting`, it waits."""
         self.create()
-        lock = FileLock(self.root / "run.lock", blocking=False)
+        lock = FileLock(self.root / LOCK)
         try:
-            lock.acquire()
+            return lock.acquire(timeout=1)  # Long enough for `is_locked` to let go.
         except Timeout:
-            raise RunError(f"Another run is using {self.root}. Wait for it, or stop it.") from None
-        return lock
+            if not waiting:
+                raise RunError(
+                    f"Another run is using {self.root}. Wait for it, or stop it."
+                ) from None
+        waiting(f"Waiting for the run that is using {self.root}.")
+        return lock.acquire()
+
+    def is_locked(self) -> bool:
+        if not self.marker.exists():
+            return False
+        try:
+            with FileLock(self.root / LOCK, blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def folder(self, manifest: Manifest) -> Path:
         return self.root / "assets" / manifest.asset / manifest.fingerprint
@@ -138,6 +153,13 @@ class Workspace:
     def current(self, asset: str) -> Manifest | None:
         pointer = self.root / "assets" / asset / "current"
         return self.find(asset, pointer.read_text()) if pointer.exists() else None
+
+    def builds(self, asset: str) -> list[Manifest]:
+        """Every stored build of the asset, the current one first."""
+        folders = sorted((self.root / "assets" / asset).glob("[0-9a-f]*/"))
+        found = (self.find(asset, folder.name) for folder in folders if folder.name != "draft")
+        current = self.current(asset)
+        return sorted(filter(None, found), key=lambda build: build != current)
 
     def current_release(self) -> Path | None:
         pointer = self.releases / "current"

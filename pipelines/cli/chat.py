@@ -36,8 +36,12 @@ def chat(
     assignments: Set = None,
 ) -> None:
     """Talk to a model, a line at a time. Ctrl-D ends the chat."""
+    from pipelines.operate.releases import model_named
+    from pipelines.workspace import Workspace
+
     _, settings = resolve(profile, workspace, assignments)
-    source, played = _model(model, settings), _character(character, settings)
+    source = model_named(Workspace(settings.workspace), model or "candidate")
+    played = _character(character, settings)
 
     from pipelines.cli.conversation import Conversation
 
@@ -54,22 +58,6 @@ def _messages() -> Iterator[str]:
                 yield message
     except (EOFError, KeyboardInterrupt):
         print(file=sys.stderr)
-
-
-def _model(name: str | None, settings: "Settings") -> str:
-    from pipelines.workspace import Workspace
-
-    store = Workspace(settings.workspace)
-    if name == "released":
-        if release := store.current_release():
-            return str(release)
-        raise UsageError("No model has been released. Leave --model out to talk to the candidate.")
-    if name not in (None, "candidate"):
-        return str(name)
-    for asset in ("kskt_rapo", "kskt_dpo", "kskt_sft"):
-        if manifest := store.current(asset):
-            return str(store.path(manifest))
-    raise UsageError(f"{store.root} holds no model. Run `kskt run`, or pass --model.")
 
 
 def _character(wanted: str | None, settings: "Settings") -> "Character":

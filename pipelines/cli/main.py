@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pipelines.cli import chat, export, init, inspect, plan, preview, run, status
+from pipelines.cli import chat, export, init, inspect, operate, plan, preview, run, serve, status
 from pipelines.errors import RunError
 from pipelines.noise import silence_libraries
 
@@ -25,7 +25,11 @@ for command in (
     status.status,
     run.ui,
     chat.chat,
+    serve.serve,
     export.export,
+    operate.trace,
+    operate.rollback,
+    operate.clean,
 ):
     app.command()(command)
 

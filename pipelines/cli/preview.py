@@ -37,14 +37,14 @@ def preview(
         print(json.dumps({"rows": rows, "rejected": rejected, **spent}, indent=2))
         return
     for row in rows:
-        _show(made.names[row["character_id"]], row)
+        show_row(made.names[row["character_id"]], row)
     for row in rejected:
-        _show(f"Quarantined: {row['reason']}", json.loads(row["content"]))
+        show_row(f"Quarantined: {row['reason']}", json.loads(row["content"]))
     cost = f", costing {made.cost:.4g}" if made.cost else ""
     print(f"{len(rows)} rows kept, {len(rejected)} quarantined. {made.requests} requests{cost}.")
 
 
-def _show(heading: str, row: dict[str, Any]) -> None:
+def show_row(heading: str, row: dict[str, Any]) -> None:
     print(heading)
     for name, value in row.items():
         if value is not None and name not in LINEAGE and not name.endswith("_id"):

@@ -9,15 +9,12 @@ from typing import Annotated
 
 import typer
 
-from pipelines.cli.options import Characters, Profile, Set, WorkspaceDir, resolve
+from pipelines.cli.options import Characters, Profile, Select, Set, WorkspaceDir, resolve
 
 
 def run(
     characters: Characters = None,
-    select: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ASSET", help="Only this asset and what it needs. Repeatable."),
-    ] = None,
+    select: Select = None,
     profile: Profile = None,
     workspace: WorkspaceDir = None,
     assignments: Set = None,
@@ -36,7 +33,8 @@ def run(
     try:
         runner = Runner(settings)
         runner.check(stages)  # Before Dagster, so that a mistake leaves nothing behind.
-        runner.workspace.create()
+        with runner.workspace.lock():  # Refused here, it is no failed run in Dagster.
+            pass
         progress.console.print(f"Profile {settings.profile}, workspace {settings.workspace}")
         materialize = pkgutil.resolve_name("assets.launch:materialize")
         materialize(runner.workspace.dagster_home, [stage.name for stage in stages])

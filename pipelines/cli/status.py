@@ -54,6 +54,8 @@ def _entry(store: "Workspace", name: str) -> dict[str, Any]:
         entry |= {key: manifest.details[key] for key in STEPS if key in manifest.details}
         path = store.current_release() if name == "released_model" else store.path(manifest)
         entry["path"] = str(path) if path else None
+        if name == "released_model":
+            entry["release"] = int(path.name) if path else None
     if live:
         entry |= {key: live[key] for key in (*STEPS, "step", "steps")}
     return entry
@@ -66,7 +68,8 @@ def _note(entry: dict[str, Any]) -> str:
     if "checkpoint_step" in entry:
         return f"{entry['checkpoint_step']} steps"
     if "released" in details:
-        return f"release {details['release']}" if details["released"] else "not released"
+        current = f"release {entry['release']} is current" if entry["release"] else "no release"
+        return current if details["released"] else f"candidate not released; {current}"
     if "used" in details:
         return f"uses the {details['used']} model"
     return str(next(iter(details.get("reasons", [])), ""))

@@ -1,15 +1,18 @@
 """The release gate. It reads validation characters only. The current release is outside state."""
 
 import json
-import shutil
 from pathlib import Path
 
 from pipelines.errors import RunError
+from pipelines.evaluate import model_card
 from pipelines.evaluate.evaluation import held_out, judge_from, replies
 from pipelines.evaluate.results import Comparison, Evaluation
 from pipelines.evaluate.statistics import compare
+from pipelines.operate import releases
+from pipelines.operate.provenance import ancestry
+from pipelines.operate.releases import Release
 from pipelines.step import Result, Step
-from pipelines.workspace import MANIFEST, Manifest, write_text
+from pipelines.workspace import Manifest
 
 
 def build(step: Step) -> Result:
@@ -17,39 +20,31 @@ def build(step: Step) -> Result:
     candidate = step.inputs["kskt_rapo"].version
     if evaluation.candidate_version != candidate:
         raise RunError("The evaluation is of another checkpoint. Materialize evaluation first.")
-    released, reason = _decide(step, evaluation)
-    current = step.workspace.current_release()
-    if released and not (current and _version(current) == candidate):
-        current = _publish(step)
-    decision = {
-        "released": released,
-        "reason": reason,
-        "candidate": candidate,
-        "release": int(current.name) if current else None,
-    }
+    current = releases.current(step.workspace)
+    released, reason = _decide(step, evaluation, current)
+    number = current.number if current else None
+    if released and not (current and current.candidate == candidate):
+        number = _publish(step, evaluation)
+    decision = {"released": released, "reason": reason, "candidate": candidate, "release": number}
     (step.folder / "decision.json").write_text(json.dumps(decision, indent=1))
     return Result(details=decision)
 
 
-def _decide(step: Step, evaluation: Evaluation) -> tuple[bool, str]:
-    gain, needed = (
-        evaluation.splits["validation"].metrics["faithfulness"],
-        step.settings.release.min_gain,
-    )
+def _decide(step: Step, evaluation: Evaluation, current: Release | None) -> tuple[bool, str]:
+    gates, candidate = step.settings.release, evaluation.candidate_version
+    for release in releases.every(step.workspace).values():
+        if release.rolled_back and release.candidate == candidate:
+            return False, f"This model was release {release.number}, which was rolled back."
+    gain = evaluation.splits["validation"].metrics["faithfulness"]
     found = f"On validation characters, faithfulness differs from the backbone's by {gain.summary}"
-    if gain.low <= needed:
-        return False, f"{found}, and the interval must lie above {needed:g}."
-    current = step.workspace.current_release()
-    if current and _version(current) != evaluation.candidate_version:
-        against = _against(step, current, evaluation)
-        found += f", and from release {current.name}'s by {against.summary}"
-        if against.difference < 0:
-            return False, f"{found}, which is worse."
+    if gain.low <= gates.min_gain:
+        return False, f"{found}, and the interval must lie above {gates.min_gain:g}."
+    if current and current.candidate != candidate:
+        against = _against(step, releases.folder(step.workspace, current.number), evaluation)
+        found += f", and from release {current.number}'s by {against.summary}"
+        if against.difference < -gates.max_loss:
+            return False, f"{found}, which is worse than release.max_loss allows."
     return True, f"{found}."
-
-
-def _version(model: Path) -> str:
-    return Manifest.model_validate_json((model / MANIFEST).read_bytes()).version
 
 
 def _against(step: Step, release: Path, evaluation: Evaluation) -> Comparison:
@@ -65,12 +60,10 @@ def _against(step: Step, release: Path, evaluation: Evaluation) -> Comparison:
     return compare(rows)
 
 
-def _publish(step: Step) -> Path:
-    releases = step.workspace.releases
-    number = max((int(folder.name) for folder in releases.glob("[0-9]*")), default=0) + 1
-    draft = releases / "draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    shutil.copytree(step.path("kskt_rapo"), draft)
-    folder = draft.rename(releases / str(number))
-    write_text(releases / "current", folder.name)
-    return folder
+def _publish(step: Step, evaluation: Evaluation) -> int:
+    model = step.inputs["kskt_rapo"]
+    assets: dict[str, Manifest] = {}
+    for build in [*ancestry(step.workspace, [model]), step.inputs["evaluation"]]:
+        assets.setdefault(build.asset, build)
+    card = model_card.write(step.workspace, assets, evaluation)
+    return releases.publish(step.workspace, model, assets, card)

@@ -41,6 +41,11 @@ class Cache:
     def answer(self, key: str) -> str | None:
         return self._one("SELECT answer FROM answers WHERE key = ?", key)
 
+    def exchange(self, key: str) -> tuple[str, str] | None:
+        query = "SELECT request, answer FROM answers WHERE key = ?"
+        found: tuple[str, str] | None = self._database.execute(query, (key,)).fetchone()
+        return found
+
     def put_answer(self, request: Request, answer: str) -> None:
         row = (request.key, request.json, answer)
         self._database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", row)

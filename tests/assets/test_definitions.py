@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+from assets import columns
 from pipelines.graph import PACKAGES, STAGES, with_upstream
 
 GROUPS = {
@@ -34,3 +35,21 @@ def test_every_code_pattern_names_a_file():
 def test_the_definitions_load_without_torch_or_ray():
     script = "import sys, assets.definitions; print({'torch', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_every_asset_is_described_versioned_and_checked():
+    from assets.definitions import defs
+
+    for asset in defs.assets:
+        (spec,) = asset.specs
+        assert spec.description and spec.kinds and spec.code_version and list(asset.check_specs)
+
+
+def test_column_lineage_names_real_columns_of_declared_inputs():
+    for stage in STAGES.values():
+        lineage = columns.of_table(stage.name)
+        assert bool(lineage) == bool(stage.record and stage.upstream)
+        for column, sources in lineage.items():
+            assert column in stage.record.model_fields
+            for asset, theirs in sources:
+                assert asset in stage.upstream and theirs in STAGES[asset].record.model_fields

@@ -49,9 +49,8 @@ def test_too_many_rejected_rows_stop_the_run_with_the_reason(project, faulty_tea
 
 
 def test_a_second_run_is_refused_while_one_holds_the_workspace(project):
-    lock = Workspace(project.workspace).lock()
-    done = project.run("run", "--select", "characters")
-    lock.release()
+    with Workspace(project.workspace).lock():
+        done = project.run("run", "--select", "characters")
     assert done.returncode == 1
     assert "Another run is using" in done.stderr.splitlines()[-1]
 

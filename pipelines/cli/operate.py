@@ -1,0 +1,130 @@
+"""`kskt trace`, `kskt rollback` and `kskt clean`"""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipelines.cli.options import Json, Profile, Set, WorkspaceDir, resolve
+from pipelines.errors import RunError
+
+if TYPE_CHECKING:
+    from pipelines.workspace import Manifest, Workspace
+
+IDS_SHOWN = 2
+
+
+def _store(*options: Any) -> "Workspace":
+    from pipelines.workspace import Workspace
+
+    return Workspace(resolve(*options)[1].workspace)
+
+
+def trace(
+    id: Annotated[
+        str, typer.Argument(help="released, a release's number, an asset's name, or a row's id.")
+    ],
+    as_json: Json = False,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """From a release or asset to its rows; from a row to its prompt, answer and source file."""
+    from pipelines.operate import provenance
+
+    store = _store(profile, workspace, assignments)
+    if builds := _builds(store, id):
+        assets = {build.asset: _entry(store, build) for build in builds}
+        print(json.dumps({"assets": assets}, indent=2)) if as_json else _show_assets(assets)
+    else:
+        found = provenance.row(store, id)
+        print(json.dumps(found, indent=2)) if as_json else _show_row(found)
+
+
+def _builds(store: "Workspace", id: str) -> list["Manifest"]:
+    from pipelines.graph import STAGES
+    from pipelines.operate import provenance, releases
+
+    if id in ("released", "released_model"):
+        if not (release := releases.current(store)):
+            raise RunError("No model has been released. `kskt trace kskt_rapo` is the candidate.")
+        return list(release.assets.values())
+    if id in STAGES:
+        if not (build := store.current(id)):
+            raise RunError(f"{id} has not been materialized. Run `kskt run --select {id}`.")
+        return provenance.ancestry(store, [build])
+    numbered = {str(number): release for number, release in releases.every(store).items()}
+    return list(numbered[id].assets.values()) if id in numbered else []
+
+
+def _entry(store: "Workspace", build: "Manifest") -> dict[str, Any]:
+    import polars as pl
+
+    entry = build.model_dump(include={"version", "code_version", "inputs", "settings", "rows"})
+    table = pl.scan_parquet(store.path(build), glob=False) if build.rows else None
+    has_ids = table is not None and "id" in table.collect_schema()
+    ids = table.select("id").collect()["id"].to_list() if table is not None and has_ids else []
+    return entry | {"path": str(store.path(build)), "ids": ids}
+
+
+def _show_assets(assets: dict[str, dict[str, Any]]) -> None:
+    from pipelines.cli import summary
+
+    table = summary.table("Asset", "Version", "Rows", "First rows", right=(2,))
+    for name, entry in assets.items():
+        rows = "" if entry["rows"] is None else str(entry["rows"])
+        table.add_row(name, entry["version"][:8], rows, " ".join(entry["ids"][:IDS_SHOWN]))
+    summary.output().print(table)
+    print("\n`kskt trace ROW` follows a row. --json lists every row and path.")
+
+
+def _show_row(found: dict[str, Any]) -> None:
+    from pipelines.cli.preview import show_row
+
+    row, character, request = found["row"], found["character"], found["request"]
+    show_row(f"A row of {found['asset']} {found['version'][:8]}", row)
+    print(f"Source file: {row['source']}")
+    if character:
+        print(f"Character: {character['name']}, from {character['source']}")
+    if request:
+        print(f"\nPrompt {row['prompt_version']}, put to {request['model']}")
+        for message in request["messages"]:
+            print(f"  [{message['role']}] {message['content']}")
+        show_row("\nThe teacher's answer", found["answer"])
+
+
+def rollback(
+    profile: Profile = None, workspace: WorkspaceDir = None, assignments: Set = None
+) -> None:
+    """Return to the release before. A running `kskt serve` follows."""
+    from pipelines.operate import releases
+
+    before, now = releases.rollback(_store(profile, workspace, assignments))
+    print(f"Release {now} is current. The model of release {before} will not be released again.")
+
+
+def clean(
+    keep_releases: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Keep only the last N, the current one and the one before it."
+        ),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list.")] = False,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Delete earlier builds that no release and no current asset was made from."""
+    from pipelines.operate import releases, retention
+
+    store, freed = _store(profile, workspace, assignments), 0
+    if not store.marker.exists():
+        raise RunError(f"There is no workspace at {store.root}.")
+    with store.lock(), releases.lock(store):
+        for folder in retention.unneeded(store, keep_releases):
+            freed += (size := retention.size(folder))
+            print(f"{size / 1e6:10.1f} MB  {folder.relative_to(store.root)}")
+            if not dry_run:
+                retention.remove(folder)
+    print(f"{'Would free' if dry_run else 'Freed'} {freed / 1e6:.1f} MB.")

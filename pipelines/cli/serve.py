@@ -1,0 +1,70 @@
+"""`kskt serve`"""
+
+import ipaddress
+import os
+import socket
+import sys
+from typing import Annotated
+
+import typer
+
+from pipelines.cli.options import Profile, Set, WorkspaceDir, resolve
+from pipelines.errors import RunError, UsageError
+
+
+def serve(
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="released, candidate, a folder or a Hub name. "
+            "By default the release, or the candidate until there is one."
+        ),
+    ] = None,
+    host: Annotated[str, typer.Option(help="Any but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Serve a model as an OpenAI-compatible API. It follows releases and rollbacks."""
+    from pipelines import tables
+    from pipelines.operate.releases import model_named
+    from pipelines.records import Character
+    from pipelines.workspace import Workspace
+
+    _, settings = resolve(profile, workspace, assignments)
+    store, variable = Workspace(settings.workspace), settings.serving.key_variable
+    key = os.environ.get(variable, "").strip()
+    if not key and not _is_loopback(host):
+        raise UsageError(f"Serving on {host} needs a key. Set {variable}, and give it to clients.")
+
+    def source() -> str:
+        return model_named(store, model or ("released" if store.current_release() else "candidate"))
+
+    first = source()
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise RunError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+
+    import uvicorn
+
+    from pipelines.serve.app import Server
+
+    table = store.current("characters")
+    cast = tables.read(store.path(table), Character) if table else []
+    try:
+        server = Server(source, cast, settings, key)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot load the model {first}: {str(error).splitlines()[0]}") from None
+    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    print(f"Serving {first} at http://{address}/v1", file=sys.stderr, flush=True)
+    uvicorn.Server(uvicorn.Config(server.app, log_level="warning")).run([listener])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

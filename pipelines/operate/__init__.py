@@ -1,0 +1,1 @@
+"""Running it over time: releases, provenance, retention, and when to retrain."""

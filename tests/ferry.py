@@ -1,0 +1,57 @@
+"""A project of five ferry rowers, built in this process against a server."""
+
+import json
+
+import polars as pl
+
+from pipelines import rehearsal
+from pipelines.curate.checks import of_table
+from pipelines.graph import with_upstream
+from pipelines.runner import Runner
+from pipelines.settings_file import Call, load
+
+WRITTEN = with_upstream(["training_mix", "relevance_labels", "nli_labels"])
+
+
+def dialogue(name, *texts):
+    roles = ["user", "assistant"] * len(texts)
+    messages = [{"role": r, "content": t} for r, t in zip(roles, texts, strict=False)]
+    return json.dumps({"messages": messages} | ({"character": name} if name else {}))
+
+
+class Project:
+    def __init__(self, folder, url):
+        self.folder, self.url = folder, url
+        self.cast = {f"P{n}": f"P{n} rows ferry number {n}. P{n} never swims." for n in range(5)}
+        self.talks = [dialogue(n, "Hi.", f"I am {n}.", "And?", "I row.", "Why?") for n in self.cast]
+
+    def settings(self, *assignments):
+        return load(self.call(*assignments))
+
+    def call(self, *assignments):
+        (self.folder / "characters").mkdir(exist_ok=True)
+        table = pl.DataFrame({"name": list(self.cast), "profile": list(self.cast.values())})
+        table.write_csv(self.folder / "characters/cast.csv")
+        (self.folder / "characters/talks.jsonl").write_text("\n".join(self.talks))
+        usual = [f"teacher.base_url={self.url}", "curation.content_filters=false"]
+        usual += ["teacher.input_price=1", "teacher.output_price=4", "persona.max_chars=4000"]
+        return Call(folder=self.folder, assignments=[*usual, *assignments])
+
+    def build(self, *assignments, stages=WRITTEN):
+        self.runner = Runner(self.settings(*assignments))
+        self.runner.workspace.create()
+        self.made = {stage.name: self.runner.materialize(stage)[0] for stage in stages}
+
+    def plan(self):
+        settings = self.settings()
+        return rehearsal.estimate(settings, Runner(settings).stale(WRITTEN))
+
+    def table(self, name, file="rows"):
+        return pl.read_parquet(self.runner.workspace.folder(self.made[name]) / f"{file}.parquet")
+
+    def trained(self):
+        return self.table("splits").filter(split="train")["name"].to_list()
+
+    def findings(self, name):
+        given = (self.made[name], self.runner.workspace, self.runner.settings)
+        return {check.name: check.run(*given) for check in of_table(name)}
