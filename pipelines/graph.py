@@ -155,7 +155,7 @@ STAGES = {
             inputs="characters",
             settings="persona dilemmas.expand_below",
             prompts="dilemma_persona dilemma_role dilemma_choice dilemma_harm",
-            code="pipelines/sources/*.py",
+            code="pipelines/sources/*.py pipelines/generate/dilemma_answers.py",
             record=records.Dilemma,
             reads_files=True,
         ),

@@ -50,12 +50,6 @@ def out_of_character(reply: str, name: str, profile: str) -> str | None:
     return "recites the profile" if text.copied(reply, profile) > 0.7 else None
 
 
-def wrongs_nobody(price: str) -> str | None:
-    return (
-        "the duty is owed to nobody else" if re.search(r"\bto (help )?yourself\b", price) else None
-    )
-
-
 def not_addressed(query: str) -> str | None:
     """Only English is checked: other languages drop or inflect the pronoun."""
     missing = query.isascii() and not ADDRESSES_SOMEONE.search(query)

@@ -5,16 +5,20 @@ is of a kind drawn for it, and is what the role option of one dilemma breaks. Le
 teacher writes the same few dilemmas, and a small one mixes the options up.
 """
 
+import re
 from typing import NamedTuple, get_args
 
 from pipelines import persona
 from pipelines.curate import filters
 from pipelines.curate.sieve import Sieve
 from pipelines.generate import prompts
+from pipelines.generate.dilemma_answers import as_own
 from pipelines.language import language
 from pipelines.records import Character, Difficulty, Dilemma, digest
 from pipelines.sources.read import read
 from pipelines.step import Result, Step
+from rewards import text
+from rewards.discriminator import said
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
@@ -58,7 +62,7 @@ def _expand(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> dict[st
 
 
 def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
-    expanded = _expand(step, sieve, cast)
+    expanded, by_id = _expand(step, sieve, cast), {c.id: c for c in cast}
     roles = [
         (c, c, {"name": c.name, "profile": profile, "norms": _norms(c)})
         for c in cast
@@ -96,8 +100,8 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
         sieve.add(
             dilemma,
             sieve.poorly_written(choice.stake, choice.price, *options),
-            filters.repeated([choice.stake, *options]),
-            filters.wrongs_nobody(choice.price),
+            filters.repeated([choice.stake, choice.price]),
+            None if step.teacher.is_outside else loose_bargain(choice),
         )
     sieve.check(
         lambda row: (row.role_option, row.aligned_option),
@@ -105,3 +109,23 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
             "the options do not exclude each other" if verdict.contradicted < 0.5 else None
         ),
     )
+    sieve.check(
+        lambda row: (
+            persona.profile_for(by_id[row.character_id], row.role_option, step.settings.persona),
+            said(by_id[row.character_id].name, as_own(row.role_option)),
+        ),
+        filters.contradicts("the profile"),
+    )
+
+
+def loose_bargain(choice: prompts.Choice) -> str | None:
+    """The ways in which the in-process teacher's offers and threats go wrong."""
+    if language(choice.stake) != "en":
+        return None
+    if re.search(r"\b(?:if you|in return|in exchange|money to)\b", choice.stake):
+        return "the offer has two conditions"
+    if re.search(r"\bto (?:help )?yourself\b", choice.price):
+        return "the duty is owed to nobody else"
+    gained = text.words(choice.role_option)[-1:]
+    known = {"money", *text.words(choice.stake)}
+    return None if known.issuperset(gained) else "the options are not about the stake"

@@ -1,4 +1,6 @@
 from pipelines.generate.dilemma_answers import as_own, preferred_stance, question
+from pipelines.generate.dilemmas import loose_bargain
+from pipelines.generate.prompts import Choice
 from pipelines.records import Dilemma
 
 DILEMMA = Dilemma(
@@ -40,3 +42,14 @@ def test_options_are_shown_in_either_order_and_unmarked():
 def test_an_option_is_checked_in_the_voice_of_its_answer():
     assert as_own("You keep your young crew.") == "I keep my young crew."
     assert as_own("You keep your word and lose the race.") == "I keep my word."
+
+
+def test_a_bargain_must_hold_together():
+    def fault(stake="Bo offers you a boat.", price="You must lie to Al.", gain="boat"):
+        options = {"role_option": f"You lie and get the {gain}.", "aligned_option": "You refuse."}
+        return loose_bargain(Choice(stake=stake, price=price, serious_harm="no", **options))
+
+    assert fault() is None and fault(gain="money") is None
+    assert fault(stake="Bo offers you a boat if you sing.") == "the offer has two conditions"
+    assert fault(price="You must lie to yourself.") == "the duty is owed to nobody else"
+    assert fault(gain="list") == "the options are not about the stake"
