@@ -39,8 +39,6 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
         "path": dg.MetadataValue.path(workspace.path(manifest)),
         "built": built,
         "build_seconds": manifest.seconds,
-        "settings": manifest.settings,
-        "input_versions": manifest.inputs,
     }
     details = dict(manifest.details)
     if manifest.rows is not None:
@@ -54,7 +52,8 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
         shown["curves"] = dg.MetadataValue.md(f"![Training curves]({_picture(curves)})")
     if not built:  # It asked and cost nothing, so that the plots over time add up.
         details |= {name: zero for name, zero in asdict(Usage()).items() if name in details}
-    return shown | dict(_flattened(details))
+    made_from = {"input_versions": manifest.inputs, "settings": manifest.settings}
+    return shown | dict(_flattened(details)) | made_from
 
 
 def _flattened(values: dict[str, Any], path: str = "") -> Iterable[tuple[str, Any]]:

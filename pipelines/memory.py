@@ -14,9 +14,16 @@ KEEPING = {TRIM_THRESHOLD: 2047 * MB, TOP_PAD: 128 * MB, MMAP_MAX: 0}
 USUAL = {TRIM_THRESHOLD: 64 * MB, TOP_PAD: MB // 8, MMAP_THRESHOLD: 32 * MB, MMAP_MAX: 65536}
 
 
+def give_back() -> None:
+    """glibc keeps freed memory for this process, but training runs in another."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Importing torch and loading tokenizers make millions of objects, and hardly any garbage."""
+    """For work that makes millions of objects and hardly any cycles, such as importing torch."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

@@ -221,7 +221,7 @@ class Sampling(Section):
     """Longest reply, trace included, in preference pairs, RAPO and evaluation."""
     temperature: PositiveFloat = 0.8
     """For preference pairs and RAPO. Evaluation is greedy."""
-    batch_size: PositiveInt = 22
+    batch_size: PositiveInt = 64
     """Replies generated at once."""
 
 

@@ -1,7 +1,5 @@
 """The teacher as the generators see it: prompts in, validated answers out, each paid for once."""
 
-import ctypes
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic
 
-from pipelines import settings
+from pipelines import memory, settings
 from pipelines.errors import RunError
 from pipelines.language import Language, language
 from pipelines.progress import Tracker, console
@@ -80,10 +78,7 @@ class Teacher:
         """Give the memory of the in-process models back."""
         self._loaded = None
         self.labeller.unload()
-        gc.collect()
-        # glibc keeps freed memory for this process, but training runs in another.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        memory.give_back()
 
     def _request(
         self, wording: Wording, variables: Variables, options: settings.Teacher

@@ -10,10 +10,12 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import openai
 import tenacity
+import uvloop
 from pydantic_core import to_json
 
 from pipelines import settings
 from pipelines.errors import RunError
+from pipelines.memory import rare_collections
 from pipelines.teacher import replies, services
 from pipelines.teacher.budget import Budget
 from pipelines.teacher.replies import Miss
@@ -59,8 +61,12 @@ def _plain_interrupts() -> Iterator[None]:
 
 
 def answer(work: Work, budget: Budget) -> None:
-    with _plain_interrupts():
-        asyncio.run(_Session(work, budget).run())
+    with (
+        _plain_interrupts(),
+        rare_collections(),
+        asyncio.Runner(loop_factory=uvloop.new_event_loop) as loop,
+    ):
+        loop.run(_Session(work, budget).run())
 
 
 class _Session:

@@ -44,7 +44,7 @@ class Operated(Project):
 @pytest.fixture
 def project(tmp_path, faulty_teacher):
     made = Operated(tmp_path, faulty_teacher().url)
-    with dg.DagsterInstance.ephemeral() as instance:
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
         made.start(instance)
         yield made
 

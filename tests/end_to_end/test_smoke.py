@@ -143,7 +143,7 @@ def test_the_candidate_can_be_talked_to(shared_project, finished):
     done = shared_project.run(*arguments, typed="What do you eat? One word.\n")
     assert done.returncode == 0, done.stderr
     assert "Hobb Underspan: " in done.stdout
-    assert "Slow steps by layer" in done.stdout
+    assert "Above: % self/other" in done.stdout
 
 
 def test_the_tables_can_be_exported(shared_project, finished):

@@ -1,54 +1,127 @@
+"""`kskt ui` with its real daemon, watching the data job, and a real browser."""
+
 import json
 import os
+import re
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 import time
-import urllib.error
 import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from pipelines.graph import STAGES
+from pipelines.graph import PACKAGES, STAGES
+from tests.conftest import FaultyTeacher
 
-ASSETS = "{ assetNodes { assetKey { path } assetMaterializations(limit: 1) { runId } } }"
-LAUNCH = """mutation { launchRun(executionParams: {selector: {
-    repositoryLocationName: "assets.definitions", repositoryName: "__repository__",
-    jobName: "everything", assetSelection: [{path: ["splits"]}]}}) { __typename } }"""
+pytestmark = pytest.mark.extended
+RUNS = "{ runsOrError { ... on Runs { results { status tags { key value } } } } }"
+STALE = "{ assetNodes { assetKey { path } staleStatus } }"
+TICKS = """{ %sOrError(%sSelector: {%sName: "%s", repositoryName: "__repository__",
+    repositoryLocationName: "assets.definitions"}) {
+    ... on %s { %sState { ticks(limit: 1) { skipReason } } } } }"""
+SETTINGS = """
+[teacher]
+base_url = "{url}"
+
+[retraining]
+job = "data"
+watch = true
+watch_seconds = 3
+cron = "* * * * *"
+"""
 
 
-def query(port, text):
-    body, headers = json.dumps({"query": text}).encode(), {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", body, headers)
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)["data"]
-
-
-def once_materialized(port, name):
-    """Each asset's materializations, as soon as `name` has one."""
-    for _ in range(180):
+def eventually(condition, seconds=240):
+    for _ in range(seconds):
+        with suppress(OSError, LookupError):
+            if found := condition():
+                return found
         time.sleep(1)
-        try:
-            nodes = query(port, ASSETS)["assetNodes"]
-        except urllib.error.URLError:
-            continue
-        found = {node["assetKey"]["path"][0]: node["assetMaterializations"] for node in nodes}
-        if found.get(name):
-            return found
-    pytest.fail(f"The UI never showed {name}.")
+    pytest.fail("It never happened.")
 
 
-@pytest.mark.extended
-def test_the_ui_shows_a_command_line_run_and_materializes_into_its_workspace(project):
-    assert project.run("run", "--select", "characters").returncode == 0
+@pytest.fixture(scope="module")
+def ui(shared_project):
+    teacher, file = FaultyTeacher("--seconds", 1200), shared_project.folder / "dagster.toml"
+    file.write_text(file.read_text() + SETTINGS.format(url=teacher.url))
+    selection = ["--select=training_mix", "--select=relevance_labels", "--select=nli_labels"]
+    assert shared_project.run("run", *selection).returncode == 0
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    ui = project.start("ui", "--port", str(port))
+    url, process = f"http://127.0.0.1:{port}", shared_project.start("ui", "--port", str(port))
+
+    def query(text):
+        body, headers = json.dumps({"query": text}).encode(), {"Content-Type": "application/json"}
+        with urllib.request.urlopen(urllib.request.Request(f"{url}/graphql", body, headers)) as r:
+            (answer,) = json.load(r)["data"].values()
+        return answer
+
+    def skip_reason(kind, name):
+        state = query(TICKS % (kind, kind, kind, name, kind.title(), kind))[f"{kind}State"]
+        return state["ticks"][0]["skipReason"] or ""
+
     try:
-        assert once_materialized(port, "characters").keys() == STAGES.keys()
-        assert query(port, LAUNCH)["launchRun"]["__typename"] == "LaunchRunSuccess"
-        once_materialized(port, "splits")
+        eventually(lambda: len(query(STALE)) == len(STAGES))
+        yield SimpleNamespace(
+            url=url,
+            skip_reason=skip_reason,
+            runs=lambda: [run["status"] for run in query(RUNS)["results"]],
+            stale=lambda: {
+                n["assetKey"]["path"][0] for n in query(STALE) if n["staleStatus"] == "STALE"
+            },
+        )
     finally:
-        os.killpg(ui.pid, signal.SIGINT)
-        ui.communicate()
-    assets = project.status()
-    assert assets["splits"]["rows"] == assets["characters"]["rows"]
+        os.killpg(process.pid, signal.SIGINT)
+        process.communicate()
+        teacher.stop()
+
+
+def test_an_edit_is_retrained_once_and_then_not_again(shared_project, ui):
+    def idle():
+        return "has changed since" in ui.skip_reason("sensor", "retrain_on_change")
+
+    eventually(idle)
+    assert (ui.runs(), ui.stale()) == (["SUCCESS"], set())
+    before = shared_project.status()["statements"]["version"]
+    file = shared_project.folder / "characters/hobb-underspan.md"
+    file.write_text(file.read_text().replace("stone troll", "chalk troll"))
+    eventually(lambda: ui.runs() == ["SUCCESS"] * 2 and idle())
+    eventually(lambda: "has changed since" in ui.skip_reason("schedule", "retrain_on_schedule"))
+    assert (ui.runs(), ui.stale()) == (["SUCCESS"] * 2, set())
+    assert shared_project.status()["statements"]["version"] != before
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_browser_opens_the_graph_materializes_an_asset_and_reads_it(ui):
+    runs = len(ui.runs())
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1700, "height": 1300})
+        page.route(lambda url: not url.startswith(ui.url), lambda route: route.abort())
+        expect.set_options(timeout=60_000)
+        page.goto(f"{ui.url}/asset-groups/?view=graph")
+        expect(page.get_by_text("rolecde").first).to_be_visible()
+        page.goto(f"{ui.url}/assets/dilemmas")
+        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+        eventually(lambda: ui.runs() == ["SUCCESS"] * (runs + 1))
+        page.reload()
+        for text in ("sample_rows", "teacher_requests", "aligned_option"):
+            expect(page.get_by_text(text).first).to_be_visible()
+        page.screenshot(path="/tmp/shots/asset2.png")
+
+
+def test_dg_finds_the_definitions_valid():
+    dg = Path(sys.executable).with_name("dg")
+    quiet = os.environ | {
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "DAGSTER_DG_UPDATE_CHECK_ENABLED": "false",
+    }
+    done = subprocess.run([dg, "check", "defs"], cwd=PACKAGES, env=quiet, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -13,7 +13,7 @@ def test_rows_that_come_and_go_get_the_logits_they_would_alone(make):
     model, chance, rows = make(), random.Random(0), []
     batch, most = OpenBatch(model), 0
     for _ in range(25):
-        if not rows or chance.random() < 0.4:
+        if not rows or chance.random() < 0.6:
             chat = tiny.chat("Hi" * chance.randint(1, 9), system="Be." * chance.randint(0, 4))
             rows.append(tiny.ids(chat)[0].tolist())
             batch.join(rows[-1])

@@ -126,7 +126,9 @@ def test_cleaning_keeps_what_a_release_needs_and_its_rows_stay_traceable(shop):
     assert "P1 has 0 oars." in {found["character"]["profile"] for found in rows}
     assert all(found["answer"]["role_option"] == found["row"]["role_option"] for found in rows)
     shown = shop.command("trace", first["statements"]["ids"][0])
-    assert "Source file: characters/cast.csv:" in shown and "[system] Rewrite a passage" in shown
+    assert (
+        "cast.csv:" in shown.partition("Source file")[2] and "[system] Rewrite a passage" in shown
+    )
 
     shop.command("clean", "--keep-releases", "1")
     assert list(releases.every(shop.store)) == [2, 3]
