@@ -117,11 +117,9 @@ def test_a_browser_opens_the_graph_materializes_an_asset_and_reads_it(ui):
         page.screenshot(path="/tmp/shots/asset2.png")
 
 
-def test_dg_finds_the_definitions_valid():
+def test_dg_finds_the_definitions_valid(tmp_path):
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
     dg = Path(sys.executable).with_name("dg")
-    quiet = os.environ | {
-        "DAGSTER_DISABLE_TELEMETRY": "1",
-        "DAGSTER_DG_UPDATE_CHECK_ENABLED": "false",
-    }
+    quiet = os.environ | {"DAGSTER_HOME": str(tmp_path), "DAGSTER_DG_UPDATE_CHECK_ENABLED": "false"}
     done = subprocess.run([dg, "check", "defs"], cwd=PACKAGES, env=quiet, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
