@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -109,12 +108,11 @@ def test_a_browser_opens_the_graph_materializes_an_asset_and_reads_it(ui):
         page.goto(f"{ui.url}/asset-groups/?view=graph")
         expect(page.get_by_text("rolecde").first).to_be_visible()
         page.goto(f"{ui.url}/assets/dilemmas")
-        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+        page.get_by_role("button", name="Materialize").first.click()
         eventually(lambda: ui.runs() == ["SUCCESS"] * (runs + 1))
         page.reload()
         for text in ("sample_rows", "teacher_requests", "aligned_option"):
             expect(page.get_by_text(text).first).to_be_visible()
-        page.screenshot(path="/tmp/shots/asset2.png")
 
 
 def test_dg_finds_the_definitions_valid(tmp_path):
