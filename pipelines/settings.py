@@ -108,14 +108,14 @@ class Persona(Section):
 
 
 class Statements(Section):
-    passages: PositiveInt = 16
+    passages: PositiveInt = 8
     """Most passages rewritten for each character, spread over the profile."""
     passage_sentences: PositiveInt = 1
     """Sentences in a passage."""
 
 
 class Queries(Section):
-    statements: PositiveInt = 5
+    statements: PositiveInt = 4
     """Most statements asked about for each character."""
     per_statement: PositiveInt = 1
     """Queries written for each of them."""
@@ -124,7 +124,7 @@ class Queries(Section):
 
 
 class PsyCoT(Section):
-    forward: NonNegativeInt = 2
+    forward: NonNegativeInt = 1
     """Traces that lead to a new reply to a query, for each training character."""
     continued: NonNegativeInt = 1
     """Traces that lead to a new reply within a real dialogue, for each training character."""
@@ -175,7 +175,7 @@ class Mix(Section):
 class Labels(Section):
     labeller: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     """The NLI model behind the content filters, and the labels when there is no endpoint."""
-    statements: PositiveInt = 3
+    statements: PositiveInt = 2
     """Most statements given three replies each, for each character."""
     other_queries: PositiveInt = 5
     """Queries of other statements paired with each statement."""
@@ -243,11 +243,11 @@ class Training(Section):
 
 
 class SFT(Section):
-    epochs: tuple[Weight, Weight, Weight] = (0.35, 0.15, 0.15)
+    epochs: tuple[Weight, Weight, Weight] = (0.25, 0.12, 0.12)
     """Passes over the mix in the self, other and mutual phases."""
-    learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1e-3, 5e-4, 2.5e-4)
+    learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (7e-4, 3.5e-4, 2e-4)
     """Peak learning rate of each phase."""
-    batch_size: PositiveInt = 2
+    batch_size: PositiveInt = 1
     """Examples in a step, over all workers."""
     warmup_steps: NonNegativeInt = 3
     """Steps of linear warm-up at the start of the first phase."""
@@ -304,7 +304,7 @@ class Evaluation(Section):
     """The untrained cross-encoder that picks the statements for the judge."""
     statements: PositiveInt = 3
     """Statements the judge checks against a reply."""
-    prompts: PositiveInt = 6
+    prompts: PositiveInt = 4
     """Most prompts for each validation and test character."""
 
 

@@ -14,12 +14,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from transformers import AttentionInterface
 
 # It yields the tokens to append, and is sent the logits that follow them.
 Writer = Generator[list[int], Tensor, None]
 ROOT = -1
 GROWTH = 512
 NEWCOMERS = 2  # Prompts read in one step. Attention over many at once is mostly masked out.
+
+
+def _attention(
+    _: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """Given a mask, transformers' own would copy the whole store for each group of heads."""
+    mixed = F.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=mask is None, scale=options.get("scaling"), enable_gqa=True
+    )
+    return mixed.transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register("token_tree", _attention)
 
 
 class TokenTree:
@@ -63,7 +78,7 @@ class SlotCache:
         new = torch.stack([keys, values])
         store = self._layers.get(layer, new[..., :0, :])
         if store.shape[3] < self.size:
-            store = torch.nn.functional.pad(store, (0, 0, 0, self.size + GROWTH - store.shape[3]))
+            store = F.pad(store, (0, 0, 0, self.size + GROWTH - store.shape[3]))
         self._layers[layer] = store.index_copy_(3, self.slots, new)
         return store[0, ..., : self.size, :], store[1, ..., : self.size, :]
 
@@ -78,6 +93,7 @@ class _Sequence:
 @torch.inference_mode()
 def run(model: Any, writers: Iterable[Writer], width: int) -> int:
     """Drive every writer to its end, `width` at a time. Returns the number of tokens computed."""
+    model.set_attn_implementation("token_tree")
     tree, cache, waiting = TokenTree(), SlotCache(), iter(writers)
     live: list[_Sequence] = []
     finished: list[_Sequence] = []
@@ -134,13 +150,13 @@ def _forward(
         visible.append(position_of_slot <= at[:, None])
         slots.append(path[at])
         positions.append(at)
-    device = model.device
+    device, mask = model.device, torch.where(torch.cat(visible), 0.0, -torch.inf)
     cache.slots, cache.size = torch.cat(slots).to(device), size
     last = torch.tensor([len(new) for new in fresh]).cumsum(0) - 1
     output = model(
         input_ids=torch.tensor([tokens], device=device),
         position_ids=torch.cat(positions)[None].to(device),
-        attention_mask=torch.cat(visible)[None, None].to(device),
+        attention_mask=mask[None, None].to(device, model.dtype),
         cache=cache,
         use_cache=False,
         logits_to_keep=last.to(device),

@@ -11,6 +11,8 @@ from pipelines.errors import RunError
 from pipelines.workspace import Workspace
 from tests.ferry import Project
 
+pytestmark = pytest.mark.extended
+
 SETTINGS = ["retraining.job=data", "retraining.retries=1", "retraining.retry_seconds=0"]
 
 

@@ -13,6 +13,8 @@ from pipelines.workspace import Manifest, files_digest
 from tests.ferry import Project
 from tests.made_up import evaluation, gain
 
+pytestmark = pytest.mark.extended
+
 
 class Shop(Project):
     """Real tables, with a text file for a model."""

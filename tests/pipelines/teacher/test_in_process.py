@@ -9,7 +9,7 @@ from pipelines.teacher import batching
 from pipelines.teacher.client import Teacher
 from tests import tiny
 
-MODEL = tiny.backbone()
+MODEL, ALONE = tiny.backbone(), tiny.backbone()
 runs = st.lists(st.integers(0, 2), min_size=1, max_size=6)
 
 
@@ -27,7 +27,7 @@ def test_sharing_prefixes_gives_the_logits_of_each_sequence_alone(scripts, width
         for tokens in script:
             so_far += tokens
             logits = yield tokens
-            expected = MODEL(torch.tensor([so_far])).logits[0, -1]
+            expected = ALONE(torch.tensor([so_far])).logits[0, -1]
             torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
             checked.append(tokens)
 
