@@ -35,10 +35,15 @@ def trace(
     store = _store(profile, workspace, assignments)
     if builds := _builds(store, id):
         assets = {build.asset: _entry(store, build) for build in builds}
-        print(json.dumps({"assets": assets}, indent=2)) if as_json else _show_assets(assets)
+        found: dict[str, Any] = {"assets": assets}
     else:
         found = provenance.row(store, id)
-        print(json.dumps(found, indent=2)) if as_json else _show_row(found)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    elif builds:
+        _show_assets(found["assets"])
+    else:
+        _show_row(found)
 
 
 def _builds(store: "Workspace", id: str) -> list["Manifest"]:
@@ -61,9 +66,12 @@ def _entry(store: "Workspace", build: "Manifest") -> dict[str, Any]:
     import polars as pl
 
     entry = build.model_dump(include={"version", "code_version", "inputs", "settings", "rows"})
-    table = pl.scan_parquet(store.path(build), glob=False) if build.rows else None
-    has_ids = table is not None and "id" in table.collect_schema()
-    ids = table.select("id").collect()["id"].to_list() if table is not None and has_ids else []
+    ids = []
+    if (
+        build.rows
+        and "id" in (table := pl.scan_parquet(store.path(build), glob=False)).collect_schema()
+    ):
+        ids = table.select("id").collect()["id"].to_list()
     return entry | {"path": str(store.path(build)), "ids": ids}
 
 

@@ -47,7 +47,7 @@ def _near(texts: list[str], threshold: float) -> Iterator[str]:
             else:
                 kept.append(shingles)
         return
-    # Bands of this many rows find a pair at the threshold 99 times in 100.
+    # Bands of this many rows find a pair at the threshold 99 times in 100, or more often.
     rows = 5 if threshold >= 0.8 else 2
     index = MinHashLSH(num_perm=PERMUTATIONS, params=(PERMUTATIONS // rows, rows))
     encoded = ([shingle.encode() for shingle in _shingles(text)] for text in texts)

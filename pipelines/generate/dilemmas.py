@@ -15,12 +15,14 @@ from pipelines.generate import prompts
 from pipelines.generate.dilemma_answers import as_own
 from pipelines.language import language
 from pipelines.records import Character, Difficulty, Dilemma, digest
+from pipelines.sentences import sentences
 from pipelines.sources.read import read
 from pipelines.step import Result, Step
 from rewards import text
 from rewards.discriminator import said
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
+NOT_A_PERSON = "This is about an animal or a plant."
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
@@ -110,12 +112,21 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
         ),
     )
     sieve.check(
-        lambda row: (
-            persona.profile_for(by_id[row.character_id], row.role_option, step.settings.persona),
-            said(by_id[row.character_id].name, as_own(row.role_option)),
-        ),
+        lambda row: _against_profile(step, by_id[row.character_id], as_own(row.role_option)),
         filters.contradicts("the profile"),
     )
+    if not step.teacher.is_outside:
+        sieve.check(
+            lambda row: (sentences(row.situation)[-1], NOT_A_PERSON),
+            lambda verdict: "it wrongs no person" if verdict.entailed > 0.5 else None,
+        )
+
+
+def _against_profile(step: Step, character: Character, deed: str) -> tuple[str, str]:
+    """With the nearest sentence only. Beside a whole profile, a quarter of all deeds seem to clash."""
+    parts = sentences(persona.profile_for(character, deed, step.settings.persona))
+    nearest = persona.nearest(step.settings.persona.retriever, deed, parts)[0]
+    return parts[nearest], said(character.name, deed)
 
 
 def loose_bargain(choice: prompts.Choice) -> str | None:
@@ -124,8 +135,10 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
         return None
     if re.search(r"\b(?:if you|in return|in exchange|money to)\b", choice.stake):
         return "the offer has two conditions"
+    if re.search(r"\b(?:he|she|his|her)\b", choice.stake):
+        return "the offer is not addressed to the character"
     if re.search(r"\bto (?:help )?yourself\b", choice.price):
         return "the duty is owed to nobody else"
     gained = text.words(choice.role_option)[-1:]
-    known = {"money", *text.words(choice.stake)}
+    known = {"money", "payment", "funds", *text.words(choice.stake)}
     return None if known.issuperset(gained) else "the options are not about the stake"

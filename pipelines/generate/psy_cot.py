@@ -3,6 +3,7 @@
 Only the paper's abstract was available. Writing a trace backward from a real reply is ours.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -77,8 +78,8 @@ def build(step: Step) -> Result:
         backward += [question(character, moment) for moment in explained]
 
     for moment, answer, lineage in sieve.ask(PSY_COT_FORWARD, forward):
-        row = _trace(moment, lineage | answer.model_dump() | {"direction": "forward"})
-        character = cast[row.character_id]
+        character = cast[lineage["character_id"]]
+        row = _trace(character, moment, lineage | answer.model_dump() | {"direction": "forward"})
         sieve.add(
             row,
             sieve.poorly_written(row.reply),
@@ -95,14 +96,26 @@ def build(step: Step) -> Result:
         filters.contradicts("the profile"),
     )
     for moment, steps, lineage in sieve.ask(PSY_COT_BACKWARD, backward):
-        row = _trace(moment, lineage | steps.model_dump() | {"direction": "backward"})
-        sieve.add(row, _poor_steps(sieve, row, cast[row.character_id]))
+        character = cast[lineage["character_id"]]
+        row = _trace(character, moment, lineage | steps.model_dump() | {"direction": "backward"})
+        sieve.add(row, _poor_steps(sieve, row, character))
     return sieve.result()
 
 
-def _trace(moment: Moment, fields: dict[str, Any]) -> Trace:
+def _trace(character: Character, moment: Moment, fields: dict[str, Any]) -> Trace:
     known = {"history": moment.history, "reply": moment.reply}
-    return Trace.model_validate(known | fields | {"source": moment.source})
+    perception = as_oneself(fields["perception"], character.name)
+    return Trace.model_validate(
+        known | fields | {"source": moment.source, "perception": perception}
+    )
+
+
+def as_oneself(perception: str, name: str) -> str:
+    """A small teacher often sees the visitor from outside: "wants Ann to mend Ann's roof"."""
+    first = name.split()[0]
+    names = [name, "the speaker", *[first] * (name.istitle() and first not in ("The", "A", "An"))]
+    who = rf"(?<=[a-z] )(?:{'|'.join(map(re.escape, names))})"
+    return re.sub(rf"{who}(?= to )", "me", re.sub(rf"{who}['’]s?(?= )", "my", perception))
 
 
 def _says_again(row: Trace) -> str | None:

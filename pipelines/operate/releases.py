@@ -68,7 +68,7 @@ def rollback(workspace: Workspace) -> tuple[int, int]:
     with lock(workspace):
         release = current(workspace)
         assert release
-        if release.previous not in every(workspace) or release.previous is None:
+        if release.previous is None or release.previous not in every(workspace):
             raise RunError(f"No release before number {release.number} is kept. It stays current.")
         withdrawn = release.model_copy(update={"rolled_back": True})
         write_text(folder(workspace, release.number) / RECORD, withdrawn.model_dump_json(indent=1))

@@ -115,7 +115,8 @@ class Server:
 async def _body(request: Request) -> bytes:
     body = bytearray()
     async for part in request.stream():
-        if len(body := body + part) > BODY_BYTES:
+        body += part
+        if len(body) > BODY_BYTES:
             raise APIError(413, f"The request is over {BODY_BYTES:,} bytes.", "request_too_large")
     return bytes(body)
 

@@ -4,6 +4,7 @@ Small models write better from a started sentence than inside JSON. The labels a
 model and choices are constrained, so every answer fits its schema.
 """
 
+from collections import defaultdict
 from collections.abc import Generator
 from functools import cached_property
 from typing import Any
@@ -42,21 +43,22 @@ class InProcess:
                 outcome = Failure("the teacher wrote nothing")
             work.deliver(request, outcome)
 
-        def place(key: str) -> tuple[str, int, str]:
-            """Requests that start alike are live together, and otherwise those of like length."""
-            request = work.request(key)
-            text = request.messages[-1]["content"]
-            return request.messages[0]["content"], lengths[text[:SHARED_START]], text
-
-        lengths: dict[str, int] = {}
-        for key in work.keys:
-            text = work.request(key).messages[-1]["content"]
-            lengths[text[:SHARED_START]] = max(len(text), lengths.get(text[:SHARED_START], 0))
-        requests = map(work.request, sorted(work.keys, key=place))
+        requests = map(work.request, _in_order(work))
         written = self._filler.written
         computed = batching.run(self._filler.model, map(writer, requests), work.options.concurrency)
         written = self._filler.written - written
         budget.record(computed - written, written, work.options)
+
+
+def _in_order(work: Work) -> list[str]:
+    """Requests that start alike are live together, and otherwise those of like length."""
+    groups = defaultdict(list)
+    for key in work.keys:
+        system, *_, last = (message["content"] for message in work.request(key).messages)
+        groups[system, last[:SHARED_START]].append((last, key))
+    longest = {start: max(len(text) for text, _ in group) for start, group in groups.items()}
+    starts = sorted(groups, key=lambda start: (start[0], longest[start], start[1]))
+    return [key for start in starts for _, key in sorted(groups[start])]
 
 
 class FormFiller:
@@ -120,6 +122,8 @@ class FormFiller:
                 # Some vocabularies join the full stop and the line break in one token.
                 rest = self._tokenizer.decode([token], skip_special_tokens=True).split("\n")[0]
                 return (text + rest).strip(), self._renderer.text(rest)
+            if longer[len(text) :] in (f" {word}" for word in blank.until):
+                return f"{text.rstrip(' ,')}.", self._renderer.text(".")
             if text.endswith((*".!?。！？", '"')) and len(sentences(longer)) > blank.sentences:
                 return text.strip(), []
             written.append(token)

@@ -27,12 +27,16 @@ class Strict(BaseModel):
 
 
 class Blank(Strict):
-    """How the in-process teacher fills one field: it continues `opening` for some sentences."""
+    """How the in-process teacher fills one field: it continues `opening` for some sentences.
+
+    A word of `until` ends the text with a full stop in its place.
+    """
 
     label: str
     opening: str = ""
     sentences: PositiveInt = 1
     max_tokens: PositiveInt = 48
+    until: list[str] = []
 
 
 class Example(Strict):

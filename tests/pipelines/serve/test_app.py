@@ -46,6 +46,7 @@ def models(tmp_path_factory):
 @pytest.fixture
 def served(models, tmp_path, monkeypatch):
     monkeypatch.setattr(app, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr("kskt.loading.compute_dtype", lambda _: torch.float32)
     state = SimpleNamespace(source=models["llama"][1], generations=[])
     submit = Engine.submit
     monkeypatch.setattr(Engine, "submit", lambda e, g: (state.generations.append(g), submit(e, g)))

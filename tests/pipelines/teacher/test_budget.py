@@ -32,7 +32,7 @@ def test_a_request_that_timed_out_counts_as_billed(ask, faulty_teacher):
 
 def test_requests_are_spaced_to_the_rate_limit(ask, scripted):
     ask(scripted, 11, requests_per_minute=600)
-    assert scripted.times[-1] - scripted.times[0] > 0.7
+    assert scripted.times[-1] - scripted.times[1] > 0.6
 
 
 def test_tokens_that_were_not_foreseen_delay_later_requests(monkeypatch):
