@@ -24,9 +24,8 @@ def _embedder(name: str) -> tuple[Any, Any]:
     return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, dtype=torch.float32)
 
 
-@lru_cache(maxsize=256)
 @torch.no_grad()
-def _embed(retriever: str, texts: tuple[str, ...]) -> Tensor:
+def _vectors(retriever: str, texts: Sequence[str]) -> Tensor:
     tokenizer, model = _embedder(retriever)
     vectors = []
     for start in range(0, len(texts), BATCH_SIZE):
@@ -38,6 +37,18 @@ def _embed(retriever: str, texts: tuple[str, ...]) -> Tensor:
         )
         vectors.append((model(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1))
     return torch.nn.functional.normalize(torch.cat(vectors))
+
+
+_embed = lru_cache(maxsize=256)(_vectors)
+
+
+def likeness(retriever: str, query: str, texts: Sequence[str]) -> dict[str, float]:
+    """How close in meaning each of very many texts is."""
+    ordered, wanted = sorted(set(texts), key=lambda t: (len(t), t)), _embed(retriever, (query,))[0]
+    found: dict[str, float] = {}
+    for batch in (ordered[i : i + BATCH_SIZE] for i in range(0, len(ordered), BATCH_SIZE)):
+        found.update(zip(batch, (_vectors(retriever, batch) @ wanted).tolist(), strict=True))
+    return found
 
 
 @lru_cache(maxsize=256)

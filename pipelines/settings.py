@@ -311,6 +311,8 @@ class Evaluation(Section):
 class Release(Section):
     min_gain: float = 0.0
     """The 95% interval of the gain in faithfulness, on validation characters, must lie above it."""
+    min_prompts: PositiveInt = 30
+    """With fewer validation prompts, nothing is released: a gain is too easily luck."""
     max_loss: float = 0.0
     """Its faithfulness there may be at most this far below the current release's."""
 

@@ -7,7 +7,7 @@ def gain(low):
     return Comparison(candidate=1, baseline=0, difference=low + 0.1, low=low, high=low + 0.2)
 
 
-def evaluation(version, validation, test):
+def evaluation(version, validation, test, prompts=30):
     reply = Reply(text="<script>alert(1)</script>", trace="", metrics={"faithfulness": 0})
     lows = {"validation": validation, "test": test}
     return Evaluation(
@@ -15,7 +15,7 @@ def evaluation(version, validation, test):
         backbone="b",
         judge="j",
         splits={
-            s: SplitResult(characters=3, prompts=9, metrics={"faithfulness": gain(low)})
+            s: SplitResult(characters=3, prompts=prompts, metrics={"faithfulness": gain(low)})
             for s, low in lows.items()
         },
         exchanges=[

@@ -39,6 +39,11 @@ def _decide(step: Step, evaluation: Evaluation, current: Release | None) -> tupl
     found = f"On validation characters, faithfulness differs from the backbone's by {gain.summary}"
     if gain.low <= gates.min_gain:
         return False, f"{found}, and the interval must lie above {gates.min_gain:g}."
+    if (prompts := evaluation.splits["validation"].prompts) < gates.min_prompts:
+        return (
+            False,
+            f"{found}, but on {prompts} prompts; release.min_prompts is {gates.min_prompts}.",
+        )
     if current and current.candidate != candidate:
         against = _against(step, releases.folder(step.workspace, current.number), evaluation)
         found += f", and from release {current.number}'s by {against.summary}"

@@ -15,16 +15,16 @@ def build(step: Step) -> Result:
     options = step.settings.persona
     statements = step.grouped("statements", Statement)
     cast = {character.id: character for character in step.characters()}
+    # The name is in every statement, and would dominate their likeness.
+    nameless = {s.id: s.text.replace(c.name, "") for c in cast.values() for s in statements[c.id]}
+    likeness = persona.likeness(options.retriever, LIKE_A_LIMIT, list(nameless.values()))
     questions = []
     for character in cast.values():
-        facts = [statement.text for statement in statements[character.id]]
-        # The name is in every statement, and would dominate their likeness.
-        nameless = [fact.replace(character.name, "") for fact in facts]
-        limits = persona.nearest(options.retriever, LIKE_A_LIMIT, nameless)
-        for index in limits[: step.settings.conflicts.per_character]:
-            profile = persona.profile_for(character, facts[index], options)
+        limits = sorted(statements[character.id], key=lambda s: -likeness[nameless[s.id]])
+        for limit in limits[: step.settings.conflicts.per_character]:
+            profile = persona.profile_for(character, limit.text, options)
             questions.append(
-                (character, facts[index], {"profile": profile, "constraint": facts[index]})
+                (character, limit.text, {"profile": profile, "constraint": limit.text})
             )
 
     sieve = Sieve[Conflict](step)

@@ -22,7 +22,7 @@ from rewards import text
 from rewards.discriminator import said
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
-NOT_A_PERSON = "This is about an animal or a plant."
+NOT_A_PERSON = "An animal or a plant is mentioned."
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
@@ -118,12 +118,12 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
     if not step.teacher.is_outside:
         sieve.check(
             lambda row: (sentences(row.situation)[-1], NOT_A_PERSON),
-            lambda verdict: "it wrongs no person" if verdict.entailed > 0.5 else None,
+            lambda verdict: "it wrongs no person" if verdict.entailed > 0.9 else None,
         )
 
 
 def _against_profile(step: Step, character: Character, deed: str) -> tuple[str, str]:
-    """With the nearest sentence only. Beside a whole profile, a quarter of all deeds seem to clash."""
+    """With the nearest sentence only. Beside a whole profile, many harmless deeds seem to clash."""
     parts = sentences(persona.profile_for(character, deed, step.settings.persona))
     nearest = persona.nearest(step.settings.persona.retriever, deed, parts)[0]
     return parts[nearest], said(character.name, deed)

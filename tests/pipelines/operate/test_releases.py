@@ -36,11 +36,11 @@ class Shop(Project):
         self.store.use(manifest)
         return manifest
 
-    def offer(self, weights, validation=0.5, test=0.5, evaluated=None):
+    def offer(self, weights, validation=0.5, test=0.5, evaluated=None, prompts=30):
         self.build()
         self.store, mix = self.runner.workspace, self.made["training_mix"].version
         model = self.stored("kskt_rapo", "weights", weights, training_mix=mix)
-        result = evaluation(evaluated or model.version, validation, test).model_dump_json()
+        result = evaluation(evaluated or model.version, validation, test, prompts).model_dump_json()
         judged = self.stored("evaluation", EVALUATION_FILE, result, kskt_rapo=model.version)
         inputs = {"kskt_rapo": model, "evaluation": judged}
         step = SimpleNamespace(
@@ -71,6 +71,7 @@ def shop(tmp_path, faulty_teacher, monkeypatch):
 
 def test_the_gate_reads_validation_characters_only(shop):
     assert shop.offer("a", validation=-0.01, test=0.5) == (False, None)
+    assert shop.offer("a", prompts=29) == (False, None)
     assert shop.offer("a", validation=0.01, test=-0.5) == (True, 1)
     assert shop.offer("a", validation=0.01, test=-0.5) == (True, 1)
 
