@@ -24,7 +24,7 @@ class FaultyTeacher:
             return json.load(response)
 
     def stop(self):
-        self.process.terminate()
+        self.process.kill()  # After a Dagster run, children may inherit an ignored SIGTERM.
         self.process.wait()
         self.process.stdout.close()
 
