@@ -28,7 +28,7 @@ CURATING = (
 )
 WRITING = (
     f"{CURATING} pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/language.py "
-    "pipelines/curate/filters.py pipelines/curate/selection.py"
+    "pipelines/curate/filters.py pipelines/curate/selection.py rewards/discriminator.py"
 )
 SAMPLING = (
     "kskt/*.py kskt/model/*.py rewards/*.py pipelines/policy.py pipelines/persona.py "
