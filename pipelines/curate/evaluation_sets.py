@@ -7,20 +7,20 @@ from pipelines.settings import Settings
 from pipelines.sources import read as sources
 
 
-def _as_sources(settings: Settings) -> Settings:
-    paths = settings.sources.model_copy(update={"paths": settings.curation.evaluation_sets})
-    return settings.model_copy(update={"sources": paths})
+def _reading(settings: Settings, paths: list[str]) -> Settings:
+    changed = settings.sources.model_copy(update={"paths": paths})
+    return settings.model_copy(update={"sources": changed})
 
 
 def fingerprint(settings: Settings) -> str | None:
-    return sources.fingerprint(_as_sources(settings)) if settings.curation.evaluation_sets else None
+    paths = settings.curation.evaluation_sets
+    return sources.fingerprint(_reading(settings, paths)) if paths else None
 
 
 def texts(settings: Settings) -> Iterator[str]:
     """Turns and dilemmas, and the lines of a set that has neither, such as a list of questions."""
     for path in settings.curation.evaluation_sets:
-        one = settings.curation.model_copy(update={"evaluation_sets": [path]})
-        found = sources.survey(_as_sources(settings.model_copy(update={"curation": one})))
+        found = sources.survey(_reading(settings, [path]))
         if found.rejected:
             raise UsageError(
                 "Part of curation.evaluation_sets cannot be read, so it could leak into training. "

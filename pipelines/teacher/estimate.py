@@ -36,10 +36,11 @@ class Estimator(Teacher):
         self, prompt: Prompt[A], keys: list[str], request: Callable[[str], Request], stored: Cache
     ) -> dict[str, Failure | str]:
         options, usage = self.options.for_task(prompt.name), self.budget.usage
-        examples = [e.answer for e in prompt.worded("en").template.shown(outside=self.is_outside)]
+        wording = prompt.worded("en")
+        examples = [e.answer for e in wording.template.shown(outside=self.is_outside)]
         measured = stored.answer_length(prompt.name, options.model)
         missing = [key for key in keys if stored.answer(key) is None]
-        fields = prompt.worded("en").schema["properties"]
+        fields = wording.schema["properties"]
         guesses: dict[str, Failure | str] = {}
         for number, key in enumerate(missing):
             example = examples[number % len(examples)]
