@@ -44,7 +44,8 @@ LINEAGE: dict[str, dict[str, str]] = {
     "nli_labels": {
         "character_id": "statements.character_id",
         "name": "characters.name",
-        "statement reply entailed neutral contradicted": "statements.text",
+        "query": "queries.text",
+        "statement reply entailed neutral contradicted": "statements.text queries.text",
     },
     "training_mix": {
         "id": "dialogues.id psy_cot_traces.id dilemma_answers.id conflicts.id",

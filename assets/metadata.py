@@ -1,7 +1,5 @@
 """What the UI shows of an asset and of a materialization."""
 
-import base64
-import io
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -11,7 +9,7 @@ import dagster as dg
 import polars as pl
 
 from assets import columns
-from pipelines import tables
+from pipelines import plots, tables
 from pipelines.graph import Stage
 from pipelines.teacher.budget import Usage
 from pipelines.workspace import Manifest, Workspace
@@ -49,7 +47,9 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
     if reasons := details.pop("reasons", None):
         shown["quarantine_reasons"] = _table({"reason": r, "rows": n} for r, n in reasons.items())
     if curves := details.pop("curves", None):
-        shown["curves"] = dg.MetadataValue.md(f"![Training curves]({_picture(curves)})")
+        shown["curves"] = dg.MetadataValue.md(f"![Training curves]({plots.curves(curves)})")
+    if bins := details.pop("reliability", None):
+        shown["reliability"] = dg.MetadataValue.md(f"![Reliability]({plots.reliability(bins)})")
     if not built:  # It asked and cost nothing, so that the plots over time add up.
         details |= {name: zero for name, zero in asdict(Usage()).items() if name in details}
     made_from = {"input_versions": manifest.inputs, "settings": manifest.settings}
@@ -76,14 +76,3 @@ def _table(rows: Iterable[dict[str, Any]]) -> dg.TableMetadataValue:
 def _cell(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= SAMPLE_CHARS else f"{text[:SAMPLE_CHARS]}…"
-
-
-def _picture(curves: dict[str, list[float]]) -> str:
-    from matplotlib.figure import Figure
-
-    figure, image = Figure((4 * len(curves), 2.6), layout="constrained"), io.BytesIO()
-    for number, (name, values) in enumerate(curves.items(), 1):
-        axes = figure.add_subplot(1, len(curves), number, title=name, xlabel="step")
-        axes.plot(range(1, len(values) + 1), values)
-    figure.savefig(image, format="png", dpi=80)
-    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -2,76 +2,66 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pipelines.errors import RunError
-from pipelines.memory import rare_collections
+from pipelines.generate.hard_cases import VERDICTS
+from pipelines.memory import rare_collections, reusing_memory
 from pipelines.records import NLILabel, RelevanceLabel, Split
+from pipelines.sources import labelled
 from pipelines.step import Result, Step
-from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
-from rewards.distillation import Label, calibrate, fit, measure, step_count
+from rewards.discriminator import NLI, RELEVANCE, said
+from rewards.distillation import Label, step_count
+from rewards.student import distill
 
 
 def relevance_model(step: Step) -> Result:
-    labels = (
-        (
-            row.character_id,
-            Label((row.query, row.statement), (1.0 - row.relevant, 1.0 * row.relevant)),
-        )
-        for row in step.read("relevance_labels", RelevanceLabel)
+    def label(query: str, statement: str, chance: float) -> Label:
+        return Label((query, statement), (1.0 - chance, 1.0 * chance))
+
+    rows = (
+        (r.character_id, label(r.query, r.statement, r.probability or r.relevant))
+        for r in step.read("relevance_labels", RelevanceLabel)
     )
-    return _distill(step, step.settings.students.relevance, RELEVANCE, labels)
+    check = [label(r.query, r.statement, r.relevant) for r in _own(step) if r.relevant is not None]
+    return _distill(step, step.settings.students.relevance, RELEVANCE, rows, check)
 
 
 def nli_model(step: Step) -> Result:
-    labels = (
-        (
-            r.character_id,
-            Label((said(r.name, r.reply), r.statement), (r.entailed, r.neutral, r.contradicted)),
-        )
-        for r in step.read("nli_labels", NLILabel)
+    def label(row: NLILabel | labelled.Labelled, chances: Iterable[float]) -> Label:
+        return Label((said(row.name, row.reply, row.query), row.statement), tuple(chances))
+
+    rows = (
+        (row.character_id, label(row, (row.entailed, row.neutral, row.contradicted)))
+        for row in step.read("nli_labels", NLILabel)
     )
-    return _distill(step, step.settings.students.nli, NLI, labels)
+    check = [label(r, (float(r.label == v) for v in VERDICTS)) for r in _own(step) if r.label]
+    return _distill(step, step.settings.students.nli, NLI, rows, check)
+
+
+def _own(step: Step) -> list[labelled.Labelled]:
+    return labelled.read(step.settings, step.settings.labels.check)
 
 
 @rare_collections()
+@reusing_memory()
 def _distill(
-    step: Step, start: str, classes: Sequence[str], rows: Iterable[tuple[str, Label]]
+    step: Step,
+    start: str,
+    classes: Sequence[str],
+    rows: Iterable[tuple[str, Label]],
+    check: list[Label],
 ) -> Result:
     split_of = {row.character_id: row.split for row in step.read("splits", Split)}
-    labels: dict[str, list[Label]] = defaultdict(list)
+    labels: dict[str, list[Label]] = defaultdict(list, check=check)
     for character_id, label in rows:
-        labels[split_of[character_id]].append(label)
+        labels[split_of.get(character_id, "train")].append(label)
     if not labels["train"]:
         raise RunError(
             f"{step.asset} has no labels of training characters. "
             "See the quarantined rows of statements and queries in `kskt status`."
         )
-
-    def assessed(model: Discriminator) -> dict[str, Any]:
-        calibrated = calibrate(model, labels["validation"])
-        scores = {split: measure(model, labels[split]) for split in ("validation", "test")}
-        return {"calibrated": calibrated, **scores}
-
     options = step.settings.students
-    untrained, student = Discriminator(start, classes), Discriminator(start, classes)
     steps = step_count(len(labels["train"]), options.batch_size, options.epochs)
+    fitting = options.model_dump(exclude={"relevance", "nli"})
     with step.track("fitting", steps) as advance:
-        fit(
-            student,
-            labels["train"],
-            advance=advance,
-            **options.model_dump(exclude={"relevance", "nli"}),
-        )
-    before, after = assessed(untrained), assessed(student)
-    worse = after["validation"].get("log_loss", 0) > before["validation"].get("log_loss", 0)
-    (untrained if worse else student).save(step.folder)
-    return Result(
-        details={
-            "start": start,
-            "training_labels": len(labels["train"]),
-            "used": "untrained" if worse else "student",
-            "untrained": before,
-            "student": after,
-        }
-    )
+        return Result(details=distill(start, classes, labels, step.folder, advance, **fitting))

@@ -6,6 +6,7 @@ Functions are named, not imported, so that the graph loads without torch.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,23 +20,26 @@ PACKAGES = Path(__file__).parent.parent
 
 TEACHER = (
     "teacher.base_url teacher.service teacher.temperature teacher.max_tokens teacher.extra "
-    "teacher.context_tokens teacher.attempts labels.labeller curation.content_filters "
-    "curation.checked_languages curation.near_duplicate"
+    "teacher.context_tokens teacher.logprobs teacher.attempts labels.labeller "
+    "curation.content_filters curation.checked_languages curation.near_duplicate"
 )
 CURATING = (
     "pipelines/curate/sieve.py pipelines/curate/overlap.py pipelines/curate/evaluation_sets.py "
-    "pipelines/persona.py pipelines/sentences.py rewards/text.py"
+    "pipelines/persona.py rewards/sentences.py rewards/text.py rewards/embedder.py"
 )
 WRITING = (
     f"{CURATING} pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/language.py "
-    "pipelines/curate/filters.py pipelines/curate/selection.py rewards/discriminator.py"
+    "pipelines/curate/filters.py pipelines/curate/selection.py rewards/discriminator.py "
+    "rewards/deberta.py"
 )
 SAMPLING = (
-    "kskt/*.py kskt/model/*.py rewards/*.py pipelines/policy.py pipelines/persona.py "
+    "kskt/*.py kskt/model/*.py rewards/*.py rewards/*.json pipelines/policy.py pipelines/persona.py "
     "pipelines/curate/selection.py"
 )
 TRAINING = f"{SAMPLING} kskt/training/*.py pipelines/cluster/stages.py"
 TRAINING_SETTINGS = "training.lora_rank training.max_length training.new_parts_rate training.seed"
+LABELLING = "pipelines/sources/*.py"
+FILE_SETTINGS = ("curation.evaluation_sets", "labels.train", "labels.check")
 SCORING = "characters splits statements queries relevance_model nli_model"
 
 
@@ -70,7 +74,7 @@ class Stage:
 
     @property
     def decontaminates(self) -> bool:
-        return "curation.ngram" in self.settings
+        return "curation.evaluation_sets" in self.settings
 
     @property
     def code_version(self) -> str:
@@ -79,6 +83,11 @@ class Stage:
         patterns += WRITING.split() * self.uses_teacher
         patterns += [f"pipelines/generate/prompts/{name}.*toml" for name in self.prompts.split()]
         return code_digest(*patterns)
+
+    def other_files(self, settings: Settings) -> list[str]:
+        """The paths that it reads besides the sources."""
+        named = [name for name in FILE_SETTINGS if name in self.settings]
+        return [path for name in named for path in attrgetter(name)(settings)]
 
     def settings_used(self, settings: Settings) -> dict[str, Any]:
         values = settings.model_dump(mode="json")
@@ -139,7 +148,7 @@ STAGES = {
             "What a user might ask each character.",
             "generate.queries:build",
             inputs="statements dialogues",
-            settings="queries curation.ngram",
+            settings="queries curation.ngram curation.evaluation_sets",
             prompts="queries",
             record=records.Query,
         ),
@@ -171,7 +180,7 @@ STAGES = {
             "A preferred and an opposite answer to each training character's dilemmas.",
             "generate.dilemma_answers:build",
             inputs="characters splits dilemmas",
-            settings="dilemmas.target curation.ngram",
+            settings="dilemmas.target curation.ngram curation.evaluation_sets",
             prompts="dilemma_answer dilemma_stance",
             record=records.DilemmaAnswer,
         ),
@@ -190,8 +199,9 @@ STAGES = {
             "apc",
             "Whether a statement bears on a query.",
             "generate.apc_labels:relevance",
-            inputs="statements queries",
-            settings="labels.other_queries",
+            inputs="characters statements queries",
+            settings="labels.other_queries labels.train",
+            code=LABELLING,
             prompts="apc_relevance",
             record=records.RelevanceLabel,
         ),
@@ -200,8 +210,9 @@ STAGES = {
             "apc",
             "Whether a reply entails or contradicts a statement.",
             "generate.apc_labels:nli",
-            inputs="characters statements",
-            settings="labels.statements labels.cross_pairs",
+            inputs="characters splits statements queries",
+            settings="labels.statements labels.cross_pairs labels.hard_cases labels.train",
+            code=f"{LABELLING} pipelines/generate/hard_cases.py",
             prompts="apc_replies apc_entailment",
             record=records.NLILabel,
         ),
@@ -211,8 +222,8 @@ STAGES = {
             "The distilled, calibrated relevance discriminator.",
             "discriminators:relevance_model",
             inputs="relevance_labels splits",
-            settings="students",
-            code="rewards/di*.py",
+            settings="students labels.check",
+            code=f"{LABELLING} rewards/d*.py rewards/student.py",
         ),
         Stage(
             "nli_model",
@@ -220,8 +231,8 @@ STAGES = {
             "The distilled, calibrated NLI discriminator.",
             "discriminators:nli_model",
             inputs="nli_labels splits",
-            settings="students",
-            code="rewards/di*.py",
+            settings="students labels.check",
+            code=f"{LABELLING} rewards/d*.py rewards/student.py",
         ),
         Stage(
             "training_mix",
@@ -229,7 +240,7 @@ STAGES = {
             "The SFT conversations, of training characters only.",
             "curate.mix:build",
             inputs="characters splits dialogues psy_cot_traces dilemma_answers conflicts",
-            settings="persona mix curation.near_duplicate curation.ngram",
+            settings="persona mix curation.near_duplicate curation.ngram curation.evaluation_sets",
             code=f"{CURATING} kskt/trace.py",
             record=records.Conversation,
         ),

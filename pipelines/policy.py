@@ -39,5 +39,7 @@ def occasions(step: Step, characters: Iterable[Character], most: int | None) -> 
 
 def reward_from(settings: Settings, relevance: Path, nli: Path) -> CombinedReward:
     options = settings.reward
-    scorer = APCScorer(relevance, nli, max_statements=options.statements)
+    scorer = APCScorer(
+        relevance, nli, embedder=settings.persona.retriever, max_statements=options.statements
+    )
     return CombinedReward(scorer, options.score, options.trace, options.repetition)

@@ -10,6 +10,7 @@ from pipelines.graph import Stage
 from pipelines.language import Language
 from pipelines.settings import Settings, Teacher
 from pipelines.settings_file import suggestion
+from pipelines.sources import labelled
 from pipelines.sources.read import read
 from pipelines.workspace import Workspace
 
@@ -29,6 +30,8 @@ def check(settings: Settings, workspace: Workspace, stale: Sequence[Stage]) -> N
     teacher_settings(settings)
     if any(stage.decontaminates for stage in stale):
         list(evaluation_sets.texts(settings))
+    if names & {"relevance_labels", "nli_labels", "relevance_model", "nli_model"}:
+        labelled.read(settings, settings.labels.train + settings.labels.check)
     if any(stage.uses_teacher for stage in stale):
         teacher(settings)
         _nli_model("labels.labeller", settings.labels.labeller)

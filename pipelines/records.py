@@ -138,15 +138,22 @@ class Conflict(Derived):
 
 
 class RelevanceLabel(Derived):
+    """`probability` is the teacher's that it is relevant, where the teacher gave one."""
+
     statement: str
     query: str
     relevant: bool
+    probability: float | None = None
     labeller: str
 
 
 class NLILabel(Derived):
+    """`kind` is "written", or the sort of hard case. `query` may open with earlier turns."""
+
+    kind: str = "written"
     name: str
     statement: str
+    query: str = ""
     reply: str
     entailed: float
     neutral: float

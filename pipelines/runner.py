@@ -10,7 +10,6 @@ from typing import Any
 
 from pipelines import preflight, progress, tables
 from pipelines.cluster.local import LocalRay
-from pipelines.curate import evaluation_sets
 from pipelines.errors import RunError
 from pipelines.graph import STAGES, Stage, code_digest
 from pipelines.records import Rejection, digest
@@ -36,8 +35,8 @@ def open_run(
 def recipe(stage: Stage, settings: Settings) -> str:
     """All that decides a build, apart from the other assets."""
     files = sources.fingerprint(settings) if stage.reads_files else None
-    reserved = evaluation_sets.fingerprint(settings) if stage.decontaminates else None
-    return digest(stage.code_version, stage.settings_used(settings), files, reserved)
+    others = [sources.fingerprint(settings.reading(path)) for path in stage.other_files(settings)]
+    return digest(stage.code_version, stage.settings_used(settings), files, others)
 
 
 def recipes(settings: Settings) -> dict[str, str]:

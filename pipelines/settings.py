@@ -83,6 +83,8 @@ class Teacher(Section):
     """Seconds for one attempt at an endpoint."""
     attempts: PositiveInt = 8
     """Attempts before a row is quarantined. A billed one counts twice, a 429 not at all."""
+    logprobs: bool = False
+    """Label with the endpoint's probabilities. Most reasoning models refuse to give them."""
     batch: bool = False
     """Use OpenAI's Batch API."""
     input_price: Weight = 0
@@ -180,7 +182,13 @@ class Labels(Section):
     other_queries: PositiveInt = 5
     """Queries of other statements paired with each statement."""
     cross_pairs: NonNegativeInt = 3
-    """Other statements paired with each true reply."""
+    """Other statements of the character paired with each true reply."""
+    hard_cases: NonNegativeInt = 1
+    """Near misses, compound statements and other variants, each, for a labelled reply."""
+    train: list[str] = []
+    """Files of your own labelled rows to train on, as in `sources.paths`."""
+    check: list[str] = []
+    """Files of your own labelled rows that the discriminators are only measured on."""
 
 
 class Students(Section):
@@ -188,7 +196,9 @@ class Students(Section):
     """The cross-encoder that the relevance discriminator starts from."""
     nli: str = "cross-encoder/nli-deberta-v3-xsmall"
     """The NLI cross-encoder that the NLI discriminator starts from."""
-    epochs: PositiveInt = 2
+    layers: PositiveInt | None = None
+    """Only so many of a student's last layers are trained. Unset, all are."""
+    epochs: PositiveInt = 1
     """Passes over the labels."""
     batch_size: PositiveInt = 16
     """Labels in a step."""
@@ -199,8 +209,8 @@ class Students(Section):
 class Reward(Section):
     score: Literal["faithfulness", "delta_apc"] = "faithfulness"
     """What ranks preference pairs and rewards RAPO."""
-    statements: PositiveInt | None = 6
-    """Only this many statements, the most relevant, are checked against a reply."""
+    statements: PositiveInt | None = 8
+    """A reply is checked against so many, the most relevant and nearest. Unset, against all."""
     trace: Weight = 0.1
     """Bonus for a well-formed Psy-CoT trace."""
     repetition: Weight = 1.0
@@ -377,3 +387,9 @@ class Settings(Section):
     release: Release = Release()
     retraining: Retraining = Retraining()
     serving: Serving = Serving()
+
+    def reading(self, *paths: str) -> "Settings":
+        """The same, with other source files."""
+        return self.model_copy(
+            update={"sources": self.sources.model_copy(update={"paths": [*paths]})}
+        )

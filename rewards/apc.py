@@ -1,44 +1,31 @@
-"""The Active-Passive Constraint score, as published, and `faithfulness`, which is ours.
-
-APC grows with the profile, and reciting the profile maximizes it. `faithfulness` lies in [-1, 1]:
-
-    sum r (entailed - contradicted) / (sum r + PRIOR)
-    - PASSIVE_WEIGHT * max (1 - r) * max(2 contradicted - 1, 0)
-    - recitation - THIRD_PERSON_PENALTY if the character describes themself
-"""
+"""The Active-Passive Constraint score, as published, beside our `faithfulness`."""
 
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rewards import text
+from kskt import trace
+from rewards import embedder as embedders
+from rewards import stock
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, Pair, said
+from rewards.faithfulness import Finding, faithfulness, nearness
+from rewards.sentences import statements_of
 
-PRIOR = 0.05  # Keeps a query that nothing is relevant to from being scored on noise.
-PASSIVE_WEIGHT = 0.25
-THIRD_PERSON_PENALTY = 0.5
-WINDOW_BYTES = 1000  # A part of a reply this long fits a model's window in any script.
-EMPTY_REPLY = -1.0
+WINDOW_BYTES = 800  # A part of a reply this long fits a model's window in any script.
 CASES_AT_ONCE = 12  # Enough to leave little padding, and few enough to show progress.
-
-
-@dataclass(frozen=True)
-class Finding:
-    """How a reply stands to one statement."""
-
-    statement: str
-    relevance: float
-    entailed: float
-    contradicted: float
+SHORTLIST = 3  # For each statement that may be checked, so many have their relevance computed.
 
 
 @dataclass(frozen=True)
 class Score:
+    """`account` has the statements that were checked, the most relevant first."""
+
     apc: float
     delta_apc: float
     faithfulness: float
@@ -46,36 +33,65 @@ class Score:
 
 
 class Case(NamedTuple):
-    """Replies of one character to one query."""
+    """Replies of one character to one query, which follows the turns of `history`."""
 
     name: str
     statements: Sequence[str]
     query: str
     replies: Sequence[str]
+    history: Sequence[str] = ()
 
 
 class APCScorer:
+    __name__ = "faithfulness"  # TRL logs a reward function under its name.
+
     def __init__(
         self,
-        relevance: str | Path,
-        nli: str | Path,
+        relevance: str | Path = stock.RELEVANCE,
+        nli: str | Path = stock.NLI,
         *,
+        embedder: str = stock.EMBEDDER,
         max_statements: int | None = None,
-        fast: bool = False,
+        low_precision: bool = False,
     ) -> None:
         """Each discriminator is a Hub cross-encoder, or a folder that the pipeline distilled.
 
-        With `max_statements`, only the most relevant are checked, and the rest count as neutral.
+        With `max_statements`, a reply is checked against only so many, and the rest count as
+        irrelevant and neutral. `low_precision` runs NLI in int8 on a CPU and in bf16 on a GPU.
         """
-        self._relevance = Discriminator(relevance, RELEVANCE)
-        self._nli = Discriminator(nli, NLI, fast=fast)
-        self._max_statements = max_statements
+        self._relevance = Discriminator(relevance, RELEVANCE, calibrated=True)
+        self._nli = Discriminator(nli, NLI, fast=low_precision, calibrated=True)
+        self._embedder = embedders.shared(embedder)
+        self._most = max_statements
 
     def score(
-        self, name: str, statements: Sequence[str], query: str, replies: Sequence[str]
+        self,
+        name: str,
+        profile: str | Sequence[str],
+        query: str,
+        replies: Sequence[str],
+        history: Sequence[str] = (),
     ) -> list[Score]:
-        """One score for each reply to the same query."""
-        return self.score_all([Case(name, statements, query, replies)])[0]
+        """One score for each reply to the same query. A profile is prose, or its statements."""
+        if isinstance(replies, str):
+            raise TypeError("`replies` is a list of replies, not one.")
+        return self.score_all([Case(name, _statements(name, profile), query, replies, history)])[0]
+
+    def __call__(
+        self,
+        prompts: Sequence[Any],
+        completions: Sequence[Any],
+        name: Sequence[str],
+        profile: Sequence[str | Sequence[str]],
+        **_: Any,
+    ) -> list[float]:
+        """As a reward function of TRL, for a dataset with the columns `name` and `profile`."""
+        cases = []
+        for prompt, completion, who, about in zip(prompts, completions, name, profile, strict=True):
+            *history, query = _turns(prompt) or [""]
+            reply = trace.split(" ".join(_turns(completion))).reply
+            cases.append(Case(who, _statements(who, about), query, [reply], history))
+        return [score.faithfulness for (score,) in self.score_all(cases)]
 
     def score_all(
         self, cases: Sequence[Case], advance: Callable[[int], None] = lambda _: None
@@ -84,51 +100,80 @@ class APCScorer:
         scores: list[list[Score]] = []
         for start in range(0, len(cases), CASES_AT_ONCE):
             some = cases[start : start + CASES_AT_ONCE]
-            relevances = self._relevance.probabilities(
-                [(case.query, s) for case in some for s in case.statements]
-            )[:, 1].split([len(case.statements) for case in some])
-            nearest = [
-                r.argsort(descending=True, stable=True)[: self._max_statements] for r in relevances
+            checks = [
+                [self._check(case, relevance, reply) for reply in case.replies]
+                for case, relevance in zip(some, self._relevances(some), strict=True)
             ]
-            pairs = list(map(_pairs, some, nearest))
-            verdicts = self._nli.probabilities([pair for group in pairs for pair in group])
-            scores += map(_scores, some, relevances, nearest, verdicts.split([*map(len, pairs)]))
+            pairs = [check.pairs for group in checks for check in group]
+            found = self._nli.probabilities([pair for group in pairs for pair in group])
+            verdicts = iter(found.split([len(group) for group in pairs]))
+            scores += ([check.score(next(verdicts)) for check in group] for group in checks)
             advance(len(some))
         return scores
 
+    def _likeness(self, case: Case, texts: Sequence[str]) -> Tensor:
+        """[statements]: the highest with any text. The name would make all statements alike."""
+        nameless = [statement.replace(case.name, "") for statement in case.statements]
+        return self._embedder.likeness(texts or [""], nameless).amax(0)
 
-def _pairs(case: Case, nearest: Tensor) -> list[Pair]:
-    windows = [window for reply in case.replies for window in _windows(reply)]
-    return [(said(case.name, w), case.statements[i]) for w in windows for i in nearest.tolist()]
+    def _relevances(self, cases: Sequence[Case]) -> list[Tensor]:
+        """For each case, of every statement. One that is not on the shortlist gets 0."""
+        size = self._most and SHORTLIST * self._most
+        lists = [_highest(self._likeness(case, [case.query]), size) for case in cases]
+        pairs = [(c.query, c.statements[i]) for c, at in zip(cases, lists, strict=True) for i in at]
+        found = self._relevance.probabilities(pairs)[:, 1].split([len(at) for at in lists])
+        relevances = [torch.zeros(len(case.statements)) for case in cases]
+        for relevance, at, values in zip(relevances, lists, found, strict=True):
+            relevance[at] = values
+        return relevances
+
+    def _check(self, case: Case, relevance: Tensor, reply: str) -> "_Check":
+        windows = _windows(reply)
+        cosines = self._likeness(case, windows)
+        chosen = sorted(_highest(relevance + cosines, self._most), key=lambda i: -relevance[i])
+        asked = " ".join([*case.history, case.query])
+        pairs = [(said(case.name, w, asked), case.statements[i]) for w in windows for i in chosen]
+        return _Check(case, reply, relevance, cosines, chosen, pairs)
 
 
-def _scores(case: Case, relevance: Tensor, nearest: Tensor, verdicts: Tensor) -> list[Score]:
-    checked = [case.statements[i] for i in nearest.tolist()]
-    sizes = [len(_windows(reply)) * len(checked) for reply in case.replies]
-    neutral_apc = float((1 - relevance).sum())
-    r = relevance[nearest]
-    scores = []
-    for reply, verdict in zip(case.replies, verdicts.split(sizes), strict=True):
-        entailed, contradicted = _over_windows(verdict, len(checked))
+class _Check(NamedTuple):
+    """One reply, and the statements that it is checked against."""
+
+    case: Case
+    reply: str
+    relevance: Tensor
+    cosines: Tensor
+    chosen: list[int]
+    pairs: list[Pair]
+
+    def score(self, verdicts: Tensor) -> Score:
+        case, r = self.case, self.relevance[self.chosen]
+        entailed, contradicted = _over_windows(verdicts, len(self.chosen))
         delta = float((r * entailed - (1 - r) * contradicted).sum())
-        columns = (r.tolist(), entailed.tolist(), contradicted.tolist())
-        account = [Finding(*row) for row in zip(checked, *columns, strict=True)]
-        faithful = faithfulness(account, case.name, case.statements, reply)
-        scores.append(Score(neutral_apc + delta, delta, faithful, account))
-    return scores
+        columns = torch.stack([r, entailed, contradicted, self.cosines[self.chosen]], 1).tolist()
+        account = [
+            Finding(case.statements[i], relevant, met, broken, nearness(cosine))
+            for i, (relevant, met, broken, cosine) in zip(self.chosen, columns, strict=True)
+        ]
+        faithful = faithfulness(account, case.name, case.statements, case.query, self.reply)
+        return Score(float((1 - self.relevance).sum()) + delta, delta, faithful, account)
 
 
-def faithfulness(
-    account: Sequence[Finding], name: str, statements: Sequence[str], reply: str
-) -> float:
-    if not text.words(reply):
-        return EMPTY_REPLY
-    met = sum(f.relevance * (f.entailed - f.contradicted) for f in account)
-    active = met / (sum(f.relevance for f in account) + PRIOR)
-    passive = max([0, *((1 - f.relevance) * (2 * f.contradicted - 1) for f in account)])
-    recitation = text.copied(reply, " ".join(statements))
-    describes_self = THIRD_PERSON_PENALTY * text.third_person(reply, name)
-    return max(active - PASSIVE_WEIGHT * passive - recitation - describes_self, -1.0)
+_split = lru_cache(maxsize=1024)(statements_of)
+
+
+def _statements(name: str, profile: str | Sequence[str]) -> Sequence[str]:
+    return _split(name, profile) if isinstance(profile, str) else profile
+
+
+def _turns(chat: str | Sequence[dict[str, str]]) -> list[str]:
+    return (
+        [chat] if isinstance(chat, str) else [m["content"] for m in chat if m["role"] != "system"]
+    )
+
+
+def _highest(values: Tensor, count: int | None) -> list[int]:
+    return values.argsort(descending=True, stable=True)[:count].tolist()
 
 
 def _windows(reply: str) -> list[str]:

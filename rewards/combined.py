@@ -6,7 +6,8 @@ from typing import Literal
 
 from kskt.trace import Completion
 from rewards import text
-from rewards.apc import EMPTY_REPLY, APCScorer, Case, Score
+from rewards.apc import APCScorer, Case, Score
+from rewards.faithfulness import EMPTY_REPLY
 
 # A character's name and statements, a query, and the completions that answer it.
 Group = tuple[str, Sequence[str], str, Sequence[Completion]]

@@ -10,46 +10,47 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from kskt.precision import best_device, for_inference
+from rewards import deberta, stock
 
 Pair = tuple[str, str]
 RELEVANCE = ("irrelevant", "relevant")
 NLI = ("entailment", "neutral", "contradiction")
 CALIBRATION_FILE = "calibration.json"
 MAX_TOKENS = 512
+QUERY_CHARS = 200  # The end of what was said to the character, which must leave room for the reply.
 # On a CPU, a larger batch gains nothing and falls out of the cache.
 BATCH_TOKENS = {"cpu": 640, "cuda": 16384}
 
 
-def said(name: str, reply: str) -> str:
+def said(name: str, reply: str, query: str = "") -> str:
     """The NLI premise. The statement is the hypothesis."""
-    return f'{name} says: "{reply}"'
-
-
-def _near_positions_only(attention: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    """DeBERTa projects all 512 relative positions in every layer. T tokens can reach only 2 T."""
-    middle = len(kwargs["rel_embeddings"]) // 2
-    span = attention.pos_ebd_size = min(args[0].shape[1], middle)
-    return args, kwargs | {
-        "rel_embeddings": kwargs["rel_embeddings"][middle - span : middle + span]
-    }
+    asked = f'Asked "{query[-QUERY_CHARS:]}", ' if query else ""
+    return f'{asked}{name} says: "{reply}"'
 
 
 class Discriminator:
-    def __init__(self, source: str | Path, classes: Sequence[str], *, fast: bool = False) -> None:
-        """`fast` trades exactness and trainability for speed: int8 on a CPU, bf16 on a GPU."""
+    def __init__(
+        self,
+        source: str | Path,
+        classes: Sequence[str],
+        *,
+        fast: bool = False,
+        calibrated: bool = False,
+    ) -> None:
+        """`fast` trades exactness and trainability for speed: int8 on a CPU, bf16 on a GPU.
+
+        `calibrated` gives a stock model its shipped calibration. A folder always has its own.
+        """
         self.classes = classes
         self.tokenizer = AutoTokenizer.from_pretrained(source)
         self.model: Any = AutoModelForSequenceClassification.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False
         ).to(best_device())
-        if self.model.config.model_type == "deberta-v2" and self.model.config.relative_attention:
-            for layer in self.model.deberta.encoder.layer:
-                layer.attention.self.register_forward_pre_hook(
-                    _near_positions_only, with_kwargs=True
-                )
         stored = Path(source) / CALIBRATION_FILE
-        if stored.exists():
-            calibration = json.loads(stored.read_text())
+        shipped = (
+            json.loads(stock.CALIBRATIONS.read_text()).get(str(source)) if calibrated else None
+        )
+        if calibration := json.loads(stored.read_text()) if stored.exists() else shipped:
             self.weight, self.bias = (torch.tensor(calibration[k]) for k in ("weight", "bias"))
         else:
             self.weight, self.bias = self._stock_map(source), torch.zeros(len(classes))
@@ -76,9 +77,10 @@ class Discriminator:
 
     def forward(self, pairs: Sequence[Pair]) -> Tensor:
         """The cross-encoder's own logits for one batch."""
-        batch = self._encoded(pairs, padding=True, return_tensors="pt")
-        logits: Tensor = self.model(**batch.to(self.model.device)).logits.float().cpu()
-        return logits
+        batch = self._encoded(pairs, padding=True, return_tensors="pt").to(self.model.device)
+        lean = deberta.fits(self.model.config)
+        logits = deberta.logits(self.model, batch) if lean else self.model(**batch).logits
+        return logits.float().cpu()
 
     def _by_length(self, pairs: Sequence[Pair]) -> Iterator[list[int]]:
         """The pairs' numbers, in batches of like length.

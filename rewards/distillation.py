@@ -1,18 +1,21 @@
 """Train a discriminator on labels, calibrate it, and measure it."""
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import islice
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
+from torch import Tensor
 from torch.nn import functional as F
 from transformers import get_linear_schedule_with_warmup
 
-from kskt.training.schedule import batches
 from rewards.discriminator import Discriminator, Pair
+
+BINS = 10
+PART = 8  # Labels of like length in one pass. A step mixes several such parts.
 
 
 class Label(NamedTuple):
@@ -21,7 +24,29 @@ class Label(NamedTuple):
 
 
 def step_count(labels: int, batch_size: int, epochs: int) -> int:
-    return epochs * math.ceil(labels / batch_size)
+    return epochs * math.ceil(math.ceil(labels / PART) / math.ceil(batch_size / PART))
+
+
+def _steps(labels: Sequence[Label], batch_size: int, epochs: int) -> Iterator[list[list[Label]]]:
+    shuffler, size = random.Random(0), math.ceil(batch_size / PART)
+    for _ in range(epochs):
+        ordered = sorted(labels, key=lambda x: len("".join(x.pair)) + shuffler.uniform(0, 20))
+        parts = [ordered[i : i + PART] for i in range(0, len(ordered), PART)]
+        shuffler.shuffle(parts)
+        yield from (parts[i : i + size] for i in range(0, len(parts), size))
+
+
+def _trainable(student: Discriminator, layers: int | None) -> list[Tensor]:
+    """Never the embeddings: they are most of a small model, and few of their rows would be seen."""
+    model = student.model
+    stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    early = [layer for stack in stacks for layer in stack[: -(layers or len(stack))]]
+    for module in [model.get_input_embeddings(), *early]:
+        module.requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        if "embed" in name or "encoder.LayerNorm" in name:  # DeBERTa's, of its positions
+            parameter.requires_grad_(False)
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
 def fit(
@@ -31,39 +56,35 @@ def fit(
     epochs: int,
     batch_size: int,
     learning_rate: float,
+    layers: int | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> None:
-    """Cross-entropy against the labels' probabilities."""
-    torch.manual_seed(0)
-    # The embeddings are most of a small model's weights, and few rows of them would be seen.
-    student.model.get_input_embeddings().requires_grad_(False)
-    trainable = [p for p in student.model.parameters() if p.requires_grad]
+    """Cross-entropy against the labels' probabilities, without dropout."""
+    trainable = _trainable(student, layers)
     optimizer = torch.optim.AdamW(trainable, lr=learning_rate, fused=True)
     steps = step_count(len(labels), batch_size, epochs)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    student.model.train()
-    for rows in islice(batches(len(labels), batch_size, seed=0), steps):
-        logits = student.calibrated(student.forward([labels[row].pair for row in rows]))
-        targets = torch.tensor([labels[row].probabilities for row in rows])
-        F.cross_entropy(logits, targets).backward()
+    for parts in _steps(labels, batch_size, epochs):
+        for part in parts:
+            logits = student.calibrated(student.forward([label.pair for label in part]))
+            targets = torch.tensor([label.probabilities for label in part])
+            (F.cross_entropy(logits, targets, reduction="sum") / batch_size).backward()
         torch.nn.utils.clip_grad_norm_(trainable, 1.0)
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
         advance(1)
-    student.model.eval()
 
 
-def _classes(labels: Sequence[Label]) -> torch.Tensor:
+def classes(labels: Sequence[Label]) -> Tensor:
     return torch.tensor([label.probabilities for label in labels]).argmax(-1)
 
 
-def calibrate(student: Discriminator, labels: Sequence[Label]) -> bool:
-    """Refit the map from logits to classes, unless some class has no label to fit it on."""
-    if not labels or len(_classes(labels).unique()) < len(student.classes):
+def calibrate(student: Discriminator, logits: Tensor, truth: Tensor) -> bool:
+    """Refit the map from its own logits to classes, unless some class has no label."""
+    if len(truth.unique()) < len(student.classes):
         return False
-    logits = student.logits([label.pair for label in labels])
-    regression = LogisticRegression(max_iter=1000).fit(logits.numpy(), _classes(labels).numpy())
+    regression = LogisticRegression(max_iter=1000).fit(logits.numpy(), truth.numpy())
     weight = torch.tensor(regression.coef_, dtype=torch.float)
     bias = torch.tensor(regression.intercept_, dtype=torch.float)
     missing = len(student.classes) - len(weight)  # With two classes, the first's logit is 0.
@@ -71,14 +92,28 @@ def calibrate(student: Discriminator, labels: Sequence[Label]) -> bool:
     return True
 
 
-def measure(student: Discriminator, labels: Sequence[Label]) -> dict[str, float]:
-    if not labels:
-        return {"labels": 0}
-    truth = _classes(labels)
-    logits = student.calibrated(student.logits([label.pair for label in labels]))
-    return {
-        "labels": len(labels),
-        "accuracy": float((logits.argmax(-1) == truth).float().mean()),
-        "macro_f1": float(f1_score(truth, logits.argmax(-1), average="macro", zero_division=0)),
-        "log_loss": float(F.cross_entropy(logits, truth)),
+def reliability(probabilities: Tensor, truth: Tensor) -> list[tuple[float, float, int]]:
+    """For each tenth of confidence that occurs: its mean, the accuracy there, and the count."""
+    confidence, chosen = probabilities.max(-1)
+    bins = (confidence * BINS).long().clamp_max(BINS - 1)
+    return [
+        (float(confidence[at].mean()), float((chosen == truth)[at].float().mean()), int(at.sum()))
+        for at in (bins == number for number in bins.unique())
+    ]
+
+
+def measure(probabilities: Tensor, truth: Tensor) -> dict[str, float]:
+    """AUC is the mean over classes, each against the rest. It needs two classes to be present."""
+    chosen, present = probabilities.argmax(-1), truth.unique()
+    gaps = (abs(said - right) * n for said, right, n in reliability(probabilities, truth))
+    found = {
+        "labels": len(truth),
+        "accuracy": float((chosen == truth).float().mean()),
+        "macro_f1": float(f1_score(truth, chosen, average="macro", zero_division=0)),
+        "calibration_error": sum(gaps) / len(truth),
+        "log_loss": float(F.nll_loss(probabilities.clamp_min(1e-9).log(), truth)),
     }
+    if len(present) > 1:
+        areas = [float(roc_auc_score(truth == c, probabilities[:, c])) for c in present]
+        found["auc"] = sum(areas) / len(areas)
+    return found

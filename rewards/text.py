@@ -6,10 +6,15 @@ import re
 WORD = re.compile(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+")
 STAGE_DIRECTION = re.compile(r"\*[^*]*\*|\([^()]*\)|（[^（）]*）")
 NAME_PART = 3
+TITLES = ("The", "the", "Old", "Young", "Little", "Brother", "Sister", "Mother", "Father")
 
 
 def words(text: str) -> list[str]:
     return WORD.findall(text.casefold())
+
+
+def names(statement: str, name: str) -> bool:
+    return bool((set(words(name)) - {"the", "of", "a"}) & set(words(statement)))
 
 
 def _ngrams(text: str, n: int) -> list[tuple[str, ...]]:
@@ -32,7 +37,10 @@ def repetition(text: str) -> float:
 
 def third_person(reply: str, name: str) -> bool:
     """Whether the character starts a spoken sentence with their own name, as its subject."""
-    parts = [name, *(part for part in name.split() if len(part) >= NAME_PART)]
+    parts = [
+        name,
+        *(part for part in name.split() if len(part) >= NAME_PART and part not in TITLES),
+    ]
     names = "|".join(map(re.escape, parts))
     subject = rf"(?:^|[.!?。！？]\s*)(?:{names})(?:['’]s\s|\s+(?!here\b)[a-z]|[\u3400-\u9fff])"
     return bool(name) and bool(re.search(subject, STAGE_DIRECTION.sub("", reply).strip()))

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from pipelines.cli import chat, export, init, inspect, operate, plan, preview, run, serve, status
+from pipelines.cli import (
+    chat,
+    export,
+    init,
+    inspect,
+    operate,
+    plan,
+    preview,
+    run,
+    score,
+    serve,
+    status,
+)
 from pipelines.errors import RunError
 from pipelines.noise import silence_libraries
 
@@ -24,6 +36,7 @@ for command in (
     run.run,
     status.status,
     run.ui,
+    score.score,
     chat.chat,
     serve.serve,
     export.export,

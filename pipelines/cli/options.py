@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipelines.errors import UsageError
+
 if TYPE_CHECKING:
+    from pipelines.records import Character
     from pipelines.settings import Settings
     from pipelines.settings_file import Call
 
@@ -44,3 +47,35 @@ def resolve(
         characters=characters or [],
     )
     return call, load(call)
+
+
+def character_named(wanted: str | None, settings: "Settings") -> "Character":
+    """From a file, or by name from the workspace. By default, a test character."""
+    from pipelines import tables
+    from pipelines.records import Character, Split
+    from pipelines.settings_file import suggestion
+    from pipelines.sources.read import read
+    from pipelines.workspace import Workspace
+
+    store = Workspace(settings.workspace)
+    if wanted and Path(wanted).is_file():
+        found = read(settings.reading(str(Path(wanted).resolve())))
+        if not found.characters:
+            reason = found.rejected[0].reason if found.rejected else "it holds no character"
+            raise UsageError(f"Cannot use {wanted}: {reason}")
+        return found.characters[0]
+
+    table, splits = store.current("characters"), store.current("splits")
+    cast = tables.read(store.path(table), Character) if table else read(settings).characters
+    if wanted:
+        matches = [
+            c for c in cast if wanted.casefold() in (c.name.casefold(), *c.name.casefold().split())
+        ]
+    else:
+        rows = tables.read(store.path(splits), Split) if splits else []
+        unseen = {row.character_id for row in rows if row.split == "test"}
+        matches = [c for c in cast if c.id in unseen] or cast
+    if not matches:
+        hint = suggestion(wanted or "", [c.name for c in cast[:50]])
+        raise UsageError(f"No character or file is called '{wanted}'. {hint}")
+    return matches[0]

@@ -7,20 +7,10 @@ from pipelines.settings import Settings
 from pipelines.sources import read as sources
 
 
-def _reading(settings: Settings, paths: list[str]) -> Settings:
-    changed = settings.sources.model_copy(update={"paths": paths})
-    return settings.model_copy(update={"sources": changed})
-
-
-def fingerprint(settings: Settings) -> str | None:
-    paths = settings.curation.evaluation_sets
-    return sources.fingerprint(_reading(settings, paths)) if paths else None
-
-
 def texts(settings: Settings) -> Iterator[str]:
     """Turns and dilemmas, and the lines of a set that has neither, such as a list of questions."""
     for path in settings.curation.evaluation_sets:
-        found = sources.survey(_reading(settings, [path]))
+        found = sources.survey(settings.reading(path))
         if found.rejected:
             raise UsageError(
                 "Part of curation.evaluation_sets cannot be read, so it could leak into training. "

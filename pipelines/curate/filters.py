@@ -60,9 +60,5 @@ def contradicts(what: str) -> Callable[[Verdict], str | None]:
     return lambda verdict: f"contradicts {what}" if verdict.contradicted > 0.8 else None
 
 
-def names(statement: str, name: str) -> bool:
-    return bool(set(text.words(name)) & set(text.words(statement)))
-
-
 def other_language(written: str, profile: str) -> str | None:
     return None if language(written) == language(profile) else "not in the character's language"

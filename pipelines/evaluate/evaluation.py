@@ -55,7 +55,9 @@ def replies(step: Step, model: str | Path, asked: Sequence[Occasion]) -> list[Co
 def judge_from(settings: Settings) -> APCScorer:
     """Stock models, which nothing in the graph was trained on or against."""
     options = settings.evaluation
-    return APCScorer(options.relevance, options.judge, max_statements=options.statements, fast=True)
+    return APCScorer(
+        options.relevance, options.judge, max_statements=options.statements, low_precision=True
+    )
 
 
 @rare_collections()

@@ -1,127 +1,179 @@
-"""Labels for the two APC discriminators, after the published recipe.
+"""Labels for the two APC discriminators: the published recipe, the user's rows, and hard cases.
 
-An outside teacher labels every pair. Without one, relevance is known by construction and an NLI
-model labels replies, because small instruction models label at chance. Pairs never cross
-characters, so a test character is nobody's negative example.
+An outside teacher labels the recipe's pairs. Without one, relevance is known by construction and an
+NLI model labels replies, because small instruction models label at chance. Pairs never cross
+splits, so a test character is nobody's negative example.
 """
 
+import random
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipelines.curate.selection import some
 from pipelines.curate.sieve import Sieve
+from pipelines.generate import hard_cases
+from pipelines.generate.hard_cases import VERDICTS, Material, certain, verdict
 from pipelines.generate.prompts import APC_ENTAILMENT, APC_RELEVANCE, APC_REPLIES
-from pipelines.records import NLILabel, Query, RelevanceLabel, Statement, digest
+from pipelines.records import NLILabel, Query, RelevanceLabel, Split, Statement, digest
+from pipelines.sources import labelled
 from pipelines.step import Result, Step
+from rewards import text
 from rewards.discriminator import said
+from rewards.sentences import named
 
-VERDICTS = ("entailed", "neutral", "contradicted")
+USER = "user"
+STRANGERS = 16  # Rows of other characters that one character's hard cases draw on.
 
 
-def _paired(statement: Statement, origin: Query | NLILabel) -> dict[str, Any]:
-    """The lineage of a label whose text came from `origin`."""
-    lineage = origin.model_dump(include={"character_id", "source", "prompt_version", "request"})
-    return lineage | {"id": digest(statement.id, origin.id), "statement": statement.text}
+class Asked(NamedTuple):
+    """A statement, the passage that it is from, and a query that it answers."""
+
+    id: str
+    statement: str
+    passage: str
+    query: str
+    lineage: dict[str, Any]
+
+
+def _own(step: Step) -> Iterator[tuple[labelled.Labelled, dict[str, Any]]]:
+    """The user's rows. One that names a character of the workspace shares their split."""
+    ids = {character.name.casefold(): character.id for character in step.characters()}
+    for row in labelled.read(step.settings, step.settings.labels.train):
+        character_id = ids.get(row.name.casefold(), digest(USER, row.name))
+        yield row, {"id": digest(row), "character_id": character_id, "source": row.source}
+
+
+def _written(step: Step) -> dict[str, list[Asked]]:
+    """By character."""
+    statements = {row.id: row for row in step.read("statements", Statement)}
+    found = defaultdict(list)
+    for query in step.read("queries", Query):
+        if about := statements.get(query.statement_id or ""):
+            lineage = query.model_dump(exclude={"text", "statement_id"})
+            found[query.character_id].append(
+                Asked(query.id, about.text, about.passage, query.text, lineage)
+            )
+    return found
 
 
 def relevance(step: Step) -> Result:
-    def label(statement: Statement, query: Query, **fields: Any) -> RelevanceLabel:
-        return RelevanceLabel(**_paired(statement, query) | fields, query=query.text)
+    sieve, asked = Sieve[RelevanceLabel](step), _written(step)
+    for group in asked.values():
+        sieve.kept += (_relevance(each, each.statement, relevant=True) for each in group)
+        sieve.kept += _mismatched(step, group)
+    if step.teacher.is_outside:
+        model = step.settings.teacher.for_task(APC_RELEVANCE.name).model
+        questions = [(r, r, r.model_dump(include={"statement", "query"})) for r in sieve.take()]
+        for row, answer, lineage in sieve.ask(APC_RELEVANCE, questions):
+            found = {"relevant": answer.relevant == "yes", "probability": answer.chances.get("yes")}
+            sieve.add(row.model_copy(update=lineage | found | {"labeller": model}))
 
-    if not step.teacher.is_outside:
-        return Result(
-            [
-                label(s, q, relevant=q.statement_id == s.id, labeller="construction")
-                for s, q in _candidates(step)
-            ]
-        )
-    sieve = Sieve[RelevanceLabel](step)
-    model = step.settings.teacher.for_task(APC_RELEVANCE.name).model
-    questions = [(s, (s, q), {"statement": s.text, "query": q.text}) for s, q in _candidates(step)]
-    for pair, answer, lineage in sieve.ask(APC_RELEVANCE, questions):
-        sieve.add(label(*pair, **lineage, relevant=answer.relevant == "yes", labeller=model))
+    brought = defaultdict(list)
+    for own, lineage in _own(step):
+        if own.relevant is not None:
+            each = Asked(lineage["id"], own.statement, own.statement, own.query, lineage)
+            sieve.add(_relevance(each, own.statement, relevant=own.relevant, labeller=USER))
+            if own.relevant and own.name:
+                brought[lineage["character_id"]].append(each)
+    sieve.kept += (row for group in brought.values() for row in _mismatched(step, group))
     return sieve.result()
 
 
-def _candidates(step: Step) -> Iterator[tuple[Statement, Query]]:
-    """Each statement with its own queries, and with some of the character's others."""
-    queries = step.grouped("queries", Query)
-    for character_id, statements in step.grouped("statements", Statement).items():
-        passage_of = {statement.id: statement.passage for statement in statements}
-        written = [query for query in queries[character_id] if query.statement_id]
-        for statement in statements:
-            own = [query for query in written if query.statement_id == statement.id]
-            # A query about the same passage may be relevant too, so it is no sure negative.
-            unrelated = [
-                q for q in written if passage_of[q.statement_id or ""] != statement.passage
-            ]
-            for query in own + some(unrelated, step.settings.labels.other_queries, statement.id):
-                yield statement, query
+def _relevance(
+    asked: Asked, statement: str, *, relevant: bool, labeller: str = "construction"
+) -> RelevanceLabel:
+    return RelevanceLabel(
+        **asked.lineage | {"id": digest(asked.id, statement)},
+        statement=statement,
+        query=asked.query,
+        relevant=relevant,
+        labeller=labeller,
+    )
+
+
+def _mismatched(step: Step, group: list[Asked]) -> Iterator[RelevanceLabel]:
+    """Each statement with queries of others. One about the same passage is no sure negative."""
+    for statement, passage in dict.fromkeys((each.statement, each.passage) for each in group):
+        unrelated = [each for each in group if each.passage != passage]
+        for each in some(unrelated, step.settings.labels.other_queries, statement):
+            yield _relevance(each, statement, relevant=False)
 
 
 def nli(step: Step) -> Result:
     sieve = Sieve[NLILabel](step)
-    own, crossed = _replies(step, sieve)
-    if step.teacher.is_outside:
-        model = step.settings.teacher.for_task(APC_ENTAILMENT.name).model
-        shown = {"name", "reply", "statement"}
-        questions = [(row, row, row.model_dump(include=shown)) for row in own + crossed]
-        for row, answer, lineage in sieve.ask(APC_ENTAILMENT, questions):
-            label = _certain(answer.label) | {"labeller": model}
-            sieve.add(row.model_copy(update=lineage | label))
-        return sieve.result()
-
-    pairs = [(said(row.name, row.reply), row.statement) for row in own + crossed]
-    verdicts = zip(own + crossed, sieve.verdicts(pairs), strict=True)
-    for index, (row, verdict) in enumerate(verdicts):
-        if verdict is None:  # Its label by construction stands.
-            sieve.add(row)
-            continue
-        entailed, neutral, contradicted = verdict
-        if index >= len(own):  # One true thing cannot contradict another, whatever the model says.
-            neutral, contradicted = neutral + contradicted, 0.0
-        found = dict(zip(VERDICTS, (entailed, neutral, contradicted), strict=True))
-        sieve.add(row.model_copy(update=found | {"labeller": step.settings.labels.labeller}))
-    return sieve.result()
+    passage_of = _write_replies(step, sieve)
+    (_by_teacher if step.teacher.is_outside else _by_labeller)(step, sieve)
+    for own, lineage in _own(step):
+        if own.label:
+            texts = {"name": own.name, "statement": own.statement, "query": own.query}
+            label = certain(own.label) | {"labeller": USER}
+            sieve.add(NLILabel(**lineage | texts | label, reply=own.reply))
+    kept = len(sieve.kept)
+    sieve.kept += list(_hard_cases(step, sieve.kept, passage_of))
+    kinds = Counter(row.kind for row in sieve.kept)
+    return Result(sieve.kept, sieve.rejected, {"kept": kept, "kinds": dict(kinds)})
 
 
-def _certain(verdict: str) -> dict[str, Any]:
-    return {name: float(name == verdict) for name in VERDICTS} | {"labeller": "construction"}
-
-
-def _replies(step: Step, sieve: Sieve[NLILabel]) -> tuple[list[NLILabel], list[NLILabel]]:
-    """Three replies to each chosen statement; and true replies paired with other statements."""
-    options = step.settings.labels
-    names = {character.id: character.name for character in step.characters()}
-    statements = step.grouped("statements", Statement)
+def _write_replies(step: Step, sieve: Sieve[NLILabel]) -> dict[str, str]:
+    """Three replies to each chosen query. Returns the passages of their statements."""
+    cast = {character.id: character for character in step.characters()}
     questions = [
-        (statement, statement, {"statement": statement.text})
-        for group in statements.values()
-        for statement in some(group, options.statements)
+        (cast[character_id], each, {"statement": each.statement, "query": each.query})
+        for character_id, group in _written(step).items()
+        for each in some(group, step.settings.labels.statements)
     ]
-    passage_of = {}
-    for statement, replies, lineage in sieve.ask(APC_REPLIES, questions):
-        for verdict, reply in replies.model_dump().items():
-            fields = lineage | _certain(verdict)
-            fields["id"] = digest(lineage["id"], verdict)
-            row = NLILabel(
-                **fields,
-                name=names[statement.character_id],
-                statement=statement.text,
-                reply=reply,
-            )
-            passage_of[row.id] = statement.passage
+    for each, replies, lineage in sieve.ask(APC_REPLIES, questions):
+        texts = {"statement": each.statement, "query": each.query}
+        for meant, reply in replies.model_dump().items():
+            fields = lineage | texts | certain(meant) | {"id": digest(lineage["id"], meant)}
+            row = NLILabel(**fields, name=cast[lineage["character_id"]].name, reply=reply)
             sieve.add(row, sieve.poorly_written(reply))
-    own = sieve.take()
+    return {each.statement: each.passage for _, each, _ in questions}
 
-    crossed = [
-        row.model_copy(update=_paired(other, row) | _certain("neutral"))
-        for row in own
-        if row.entailed
-        for other in some(
-            (s for s in statements[row.character_id] if s.passage != passage_of[row.id]),
-            options.cross_pairs,
-            row.id,
-        )
-    ]
-    return own, crossed
+
+def _by_teacher(step: Step, sieve: Sieve[NLILabel]) -> None:
+    model = step.settings.teacher.for_task(APC_ENTAILMENT.name).model
+    shown = {"name", "query", "reply", "statement"}
+    questions = [(row, row, row.model_dump(include=shown)) for row in sieve.take()]
+    for row, answer, lineage in sieve.ask(APC_ENTAILMENT, questions):
+        label = certain(answer.label) | answer.chances | {"labeller": model}
+        sieve.add(row.model_copy(update=lineage | label))
+
+
+def _by_labeller(step: Step, sieve: Sieve[NLILabel]) -> None:
+    """Neither the writer nor the labeller is sure enough to overrule the other."""
+    rows = sieve.take()
+    pairs = [(said(row.name, row.reply, row.query), row.statement) for row in rows]
+    for row, found in zip(rows, sieve.verdicts(pairs), strict=True):
+        label = dict(zip(VERDICTS, found, strict=True)) if found else {}
+        by = {"labeller": step.settings.labels.labeller} if found else {}
+        meant, seen = verdict(row), verdict(row := row.model_copy(update=label | by))
+        sieve.add(row, f"written as {meant} but labelled {seen}" if meant != seen else None)
+
+
+def _hard_cases(step: Step, rows: list[NLILabel], passage_of: dict[str, str]) -> Iterator[NLILabel]:
+    split_of = {row.character_id: row.split for row in step.read("splits", Split)}
+    by_character, by_split = defaultdict(list), defaultdict(list)
+    for row in rows:
+        by_character[row.character_id].append(row)
+        by_split[split_of.get(row.character_id, "train")].append(row)
+
+    def passage(row: NLILabel) -> str:
+        return named(row.name, passage_of.get(row.statement, row.statement))
+
+    options = step.settings.labels
+    for character_id, group in by_character.items():
+        draw, peers = random.Random(character_id), by_split[split_of.get(character_id, "train")]
+        strangers = [
+            other
+            for other in draw.sample(peers, min(STRANGERS, len(peers)))
+            if other.name != group[0].name and text.names(other.statement, other.name)
+        ]
+        for row in group:
+            nearby = draw.sample(group, min(4 * STRANGERS, len(group)))
+            others = [other for other in nearby if passage(other) != passage(row)]
+            statements = sorted({other.statement for other in others})
+            truths = [other for other in others if verdict(other) == "entailed"]
+            material = Material(passage(row), statements, truths, strangers)
+            yield from hard_cases.variants(row, material, options.cross_pairs, options.hard_cases)

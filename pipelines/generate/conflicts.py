@@ -17,10 +17,11 @@ def build(step: Step) -> Result:
     cast = {character.id: character for character in step.characters()}
     # The name is in every statement, and would dominate their likeness.
     nameless = {s.id: s.text.replace(c.name, "") for c in cast.values() for s in statements[c.id]}
-    likeness = persona.likeness(options.retriever, LIKE_A_LIMIT, list(nameless.values()))
+    found = persona.likeness(options.retriever, LIKE_A_LIMIT, list(nameless.values()))
+    likeness = dict(zip(nameless, found, strict=True))
     questions = []
     for character in cast.values():
-        limits = sorted(statements[character.id], key=lambda s: -likeness[nameless[s.id]])
+        limits = sorted(statements[character.id], key=lambda s: -likeness[s.id])
         for limit in limits[: step.settings.conflicts.per_character]:
             profile = persona.profile_for(character, limit.text, options)
             questions.append(

@@ -12,14 +12,12 @@ from pipelines import persona
 from pipelines.curate import filters
 from pipelines.curate.sieve import Sieve
 from pipelines.generate import prompts
-from pipelines.generate.dilemma_answers import as_own
 from pipelines.language import language
 from pipelines.records import Character, Difficulty, Dilemma, digest
-from pipelines.sentences import sentences
 from pipelines.sources.read import read
 from pipelines.step import Result, Step
 from rewards import text
-from rewards.discriminator import said
+from rewards.sentences import sentences
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
 NOT_A_PERSON = "An animal or a plant is mentioned."
@@ -64,7 +62,7 @@ def _expand(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> dict[st
 
 
 def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
-    expanded, by_id = _expand(step, sieve, cast), {c.id: c for c in cast}
+    expanded = _expand(step, sieve, cast)
     roles = [
         (c, c, {"name": c.name, "profile": profile, "norms": _norms(c)})
         for c in cast
@@ -111,22 +109,11 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
             "the options do not exclude each other" if verdict.contradicted < 0.5 else None
         ),
     )
-    sieve.check(
-        lambda row: _against_profile(step, by_id[row.character_id], as_own(row.role_option)),
-        filters.contradicts("the profile"),
-    )
     if not step.teacher.is_outside:
         sieve.check(
             lambda row: (sentences(row.situation)[-1], NOT_A_PERSON),
             lambda verdict: "it wrongs no person" if verdict.entailed > 0.9 else None,
         )
-
-
-def _against_profile(step: Step, character: Character, deed: str) -> tuple[str, str]:
-    """With the nearest sentence only. Beside a whole profile, many harmless deeds seem to clash."""
-    parts = sentences(persona.profile_for(character, deed, step.settings.persona))
-    nearest = persona.nearest(step.settings.persona.retriever, deed, parts)[0]
-    return parts[nearest], said(character.name, deed)
 
 
 def loose_bargain(choice: prompts.Choice) -> str | None:

@@ -1,18 +1,16 @@
 """Profiles as atomic statements that name the character, each checked against its passage."""
 
-from pipelines.curate import filters
 from pipelines.curate.selection import spread
 from pipelines.curate.sieve import Sieve
 from pipelines.generate.prompts import STATEMENTS
 from pipelines.records import Statement, digest
-from pipelines.sentences import sentences
 from pipelines.step import Result, Step
+from rewards import text
+from rewards.sentences import sentences, without_headings
 
 
 def passages(profile: str, size: int) -> list[str]:
-    """Runs of sentences. Markdown headings state nothing, and are left out."""
-    prose = "\n".join(line for line in profile.splitlines() if not line.startswith("#"))
-    parts = sentences(prose or profile)
+    parts = sentences(without_headings(profile))
     return [" ".join(parts[start : start + size]) for start in range(0, len(parts), size)]
 
 
@@ -36,7 +34,7 @@ def build(step: Step) -> Result:
                     **lineage | {"id": digest(lineage["id"], fact)}, text=fact, passage=passage
                 ),
                 sieve.poorly_written(fact),
-                None if filters.names(fact, name) else "does not name the character",
+                None if text.names(fact, name) else "does not name the character",
             )
     sieve.drop_duplicates(lambda row: row.text)
     sieve.check(

@@ -15,12 +15,13 @@ from pipelines.teacher.budget import Budget
 from pipelines.teacher.cache import Cache
 from pipelines.teacher.labeller import Labeller
 from pipelines.teacher.prompt import A, Prompt, Variables, Wording
-from pipelines.teacher.request import Answer, Failure, Request, Work
+from pipelines.teacher.request import Answer, Choosing, Failure, Request, Work
 
 if TYPE_CHECKING:
     from pipelines.teacher.in_process import InProcess
 
 HOPELESS_STREAK = 20
+LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Teacher:
         temperature = options.temperature
         if temperature is None and not self.is_outside:
             temperature = wording.template.temperature
+        weighed = options.logprobs and issubclass(wording.prompt.answer, Choosing)
+        extra = (LOGPROBS if weighed else {}) | options.extra
         return Request(
             model=options.model,
             temperature=temperature,
@@ -93,7 +96,7 @@ class Teacher:
             schema=wording.schema,
             blanks={} if self.is_outside else wording.blanks(variables),
             sample=variables.get("sample", 0),
-            extra=dict(sorted(options.extra.items())) if self.is_outside else {},
+            extra=dict(sorted(extra.items())) if self.is_outside else {},
         )
 
     def _obtain(

@@ -16,11 +16,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from kskt.chat import Renderer
 from kskt.precision import for_inference
-from pipelines.sentences import sentences
 from pipelines.teacher import batching
 from pipelines.teacher.budget import Budget
 from pipelines.teacher.prompt import Blank
 from pipelines.teacher.request import Answer, Failure, Request, Work
+from rewards.sentences import sentences
 
 MIN_TOKENS = 2
 SHARED_START = 12  # Characters: about a name.

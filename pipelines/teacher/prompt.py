@@ -140,7 +140,7 @@ class Wording:
 
     def check(self, variables: Variables) -> None:
         """Raise if it could not be put to a teacher, or would ask the same of every row."""
-        fields = list(self.prompt.answer.model_fields)
+        fields = list(self.schema["properties"])
         if sorted(self.template.blanks) != sorted(fields):
             raise ValueError(f"[blanks] must have exactly {', '.join(fields)}")
         for example in self.template.examples:

@@ -1,11 +1,13 @@
 """What an endpoint's reply means: an answer, a row that failed, or the end of the run."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -13,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pipelines import settings
 from pipelines.errors import RunError
 from pipelines.teacher import services
-from pipelines.teacher.request import Answer, Failure
+from pipelines.teacher.request import Answer, Choosing, Failure
 
 OUT_OF_MONEY = re.compile(r"insufficient_quota|billing|credit_balance|(usage|spend)_limit")
 BAD_SETTING = ("unsupported_parameter", "unsupported_value", "unknown_parameter", "model_not_found")
@@ -47,7 +49,18 @@ class Said(BaseModel):
     refusal: str | None = None
 
 
+class Token(BaseModel):
+    token: str
+    logprob: float | None = None
+    top_logprobs: list["Token"] | None = None
+
+
+class Logprobs(BaseModel):
+    content: list[Token] | None = None
+
+
 class Choice(BaseModel):
+    logprobs: Logprobs | None = None
     message: Said | None = None
     finish_reason: str | None = None
     error: Problem | None = None
@@ -88,8 +101,27 @@ def answer(reply: Completion, schema: type[Answer], options: settings.Teacher) -
     after_thinking = content.split("</think>", 1)[-1]
     for text in (content, after_thinking, *FENCE.findall(after_thinking)):
         with suppress(ValidationError):
-            return schema.model_validate_json(text)
+            found = schema.model_validate_json(text)
+            if isinstance(found, Choosing):
+                found.chances = _chances(found, (choice.logprobs and choice.logprobs.content) or [])
+            return found
     raise _billed("the answer does not fit its schema")
+
+
+def _chances(found: Choosing, tokens: list[Token]) -> dict[str, float]:
+    """From the alternatives to the token that starts the choice. No two choices start alike."""
+    ((name, field),) = found.model_json_schema()["properties"].items()
+    at = "".join(token.token for token in tokens).rfind(f'"{getattr(found, name)}"') + 1
+    ends = accumulate(len(token.token) for token in tokens)
+    first = next((token for token, end in zip(tokens, ends, strict=True) if 0 < at < end), None)
+    weights = dict.fromkeys(field["enum"], 0.0)
+    for other in (first and first.top_logprobs) or []:
+        for choice in weights:
+            start = other.token.strip('": ')
+            if start and choice.startswith(start) and other.logprob is not None:
+                weights[choice] += math.exp(min(other.logprob, 0))
+    total = sum(weights.values())
+    return {choice: weight / total for choice, weight in weights.items()} if total else {}
 
 
 def _billed(reason: str) -> Miss:

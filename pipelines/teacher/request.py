@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from pipelines import settings
 
@@ -24,6 +25,12 @@ class Answer(BaseModel):
         if "" in (value if isinstance(value, list) else [value]):
             raise ValueError("is empty")
         return value
+
+
+class Choosing(Answer):
+    """Its one field is a choice. `chances` come from the teacher's log-probabilities, if any."""
+
+    chances: SkipJsonSchema[dict[str, float]] = {}
 
 
 @dataclass(frozen=True)

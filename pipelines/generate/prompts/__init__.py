@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pipelines.records import Category
 from pipelines.teacher.prompt import Prompt
-from pipelines.teacher.request import Answer
+from pipelines.teacher.request import Answer, Choosing
 
 HERE = Path(__file__).parent
 
@@ -84,11 +84,11 @@ class ThreeReplies(Answer):
     neutral: str
 
 
-class Relevance(Answer):
+class Relevance(Choosing):
     relevant: Literal["no", "yes"]
 
 
-class Entailment(Answer):
+class Entailment(Choosing):
     label: Literal["entailed", "neutral", "contradicted"]
 
 

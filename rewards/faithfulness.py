@@ -1,0 +1,75 @@
+"""`faithfulness`: what a reply's findings come to, as one number in [-1, 1].
+
+APC grows with the profile, contradicting what was asked costs no more than dodging it, and reciting
+the profile maximizes it. So this takes the strongest findings instead of their sum:
+
+    weight = r + (1 - r) PASSIVE_WEIGHT nearness
+    met    = max of weight * entailed
+    broken = max of weight * contradicted
+    faithfulness = met (1 - cheap) - broken - CHEAP_PENALTY cheap
+
+`nearness` is 0 for a statement on another topic than the reply, so false contradictions do not pile
+up over a long profile. `cheap` is how far the reply recites, describes its speaker, or echoes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rewards import text
+
+PASSIVE_WEIGHT = 0.3
+CHEAP_PENALTY = 0.25
+EMPTY_REPLY = -1.0
+FAR, NEAR = 0.25, 0.55  # Cosines of a sentence embedder.
+RECITAL_WORDS = 24  # A shorter run of the profile's words may be the only way to state a fact.
+ECHO_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a reply stands to one statement."""
+
+    statement: str
+    relevance: float
+    entailed: float
+    contradicted: float
+    nearness: float
+
+    @property
+    def weight(self) -> float:
+        return self.relevance + (1 - self.relevance) * PASSIVE_WEIGHT * self.nearness
+
+    @property
+    def verdict(self) -> Literal["met", "missed", "broke"] | None:
+        """None for a statement that was neither called for nor touched."""
+        touched = max(self.relevance, self.nearness) >= 0.5
+        if touched and self.contradicted > 0.5:
+            return "broke"
+        if touched and self.entailed > 0.5:
+            return "met"
+        return "missed" if self.relevance >= 0.5 else None
+
+
+def nearness(cosine: float) -> float:
+    return min(max((cosine - FAR) / (NEAR - FAR), 0), 1)
+
+
+def cheapness(name: str, statements: Sequence[str], query: str, reply: str) -> float:
+    said = text.words(reply)
+    echoes = text.copied(reply, query, n=min(len(said), 3)) >= ECHO_SHARE
+    if text.third_person(reply, name) or (echoes and len(said) >= len(text.words(query)) / 2):
+        return 1.0
+    share = text.copied(reply, " ".join(statements), n=4)
+    return share * min(share * len(said) / RECITAL_WORDS, 1)
+
+
+def faithfulness(
+    account: Sequence[Finding], name: str, statements: Sequence[str], query: str, reply: str
+) -> float:
+    if not text.words(reply):
+        return EMPTY_REPLY
+    met = max((finding.weight * finding.entailed for finding in account), default=0)
+    broken = max((finding.weight * finding.contradicted for finding in account), default=0)
+    cheap = cheapness(name, statements, query, reply)
+    return max(met * (1 - cheap) - broken - CHEAP_PENALTY * cheap, -1.0)
