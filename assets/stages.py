@@ -17,7 +17,7 @@ from pipelines.workspace import Manifest
 def _kinds(stage: Stage) -> set[str]:
     if stage.record:
         return {"parquet"}
-    if stage.function.startswith("training:"):
+    if stage.trains:
         return {"ray", "pytorch"}
     return {"pytorch"} if stage.group == "apc" else {"python"}
 

@@ -18,6 +18,7 @@ from scipy.stats import binomtest, bootstrap, spearmanr
 from pipelines import scoring, tables
 from pipelines.cli.options import resolve
 from pipelines.noise import silence_libraries
+from pipelines.policy import scorer_from
 from pipelines.records import Split
 from pipelines.sources.values import text
 from pipelines.workspace import Workspace
@@ -156,7 +157,8 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append")
     call = parser.parse_args()
     _, settings = resolve(call.profile, call.workspace, call.set)
-    scorer, which = scoring.scorer(settings, exact=False, untrained=call.stock)
+    models, which = scoring.models(settings, untrained=call.stock)
+    scorer = scorer_from(settings, models)
     print(f"With {which}.")
     for name in call.measures:
         MEASURES[name](scorer, call.samples, settings)

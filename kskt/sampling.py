@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 
 from kskt.chat import Renderer
 from kskt.precision import packed_weights
+from kskt.training.sharding import whole_weights
 
 
 def generation_config(
@@ -39,23 +40,25 @@ def sample(
     temperature: float,
     count: int = 1,
     batch_size: int = 32,
+    seeds: Sequence[int] | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[list[list[int]]]:
     """`count` completions for each prompt, each with its terminator unless it was cut off.
 
     A prompt is read once, however many completions follow it, and so is a profile that several
-    prompts of a batch open with.
+    prompts of a batch open with. A prompt's completions depend on its seed, and not on its batch.
     """
+    seeds = torch.randint(2**62, (len(prompts),)).tolist() if seeds is None else seeds
     families = sorted(_families(prompts), key=lambda family: len(prompts[family[0]]))
     order = [number for family in families for number in family]
     found: list[list[list[int]]] = [[] for _ in prompts]
     size = max(batch_size // count, 1)
-    with packed_weights(model):
+    with whole_weights(model), packed_weights(model):
         for batch in (order[i : i + size] for i in range(0, len(order), size)):
-            written = _complete(
-                *(model, [prompts[i] for i in batch], count),
-                *(renderer.terminator, max_new_tokens, temperature),
-            )
+            generators = (torch.Generator().manual_seed(seeds[i]) for i in batch)
+            draws = torch.cat([torch.rand(count, max_new_tokens, generator=g) for g in generators])
+            asked = [prompts[i] for i in batch]
+            written = _complete(model, asked, draws, renderer.terminator, temperature)
             for row, tokens in enumerate(written):
                 found[batch[row // count]].append(tokens)
             advance(len(batch))
@@ -114,16 +117,20 @@ def _read(model: Any, prompts: list[list[int]]) -> tuple[Tensor, Tensor, Any]:
 
 
 def _complete(
-    model: Any, prompts: list[list[int]], count: int, end: int, limit: int, temperature: float
+    model: Any, prompts: list[list[int]], draws: Tensor, end: int, temperature: float
 ) -> list[list[int]]:
-    """Unlike `generate()`, it takes a finished row out of the batch."""
+    """`draws` has a random number for each token that may be written, and a row for each reply.
+
+    Unlike `generate()`, it takes a finished row out of the batch.
+    """
+    count, limit, draws = len(draws) // len(prompts), draws.shape[1], draws.to(model.device)
     hidden, mask, cache = _read(model, prompts)
     cache.batch_repeat_interleave(count)
     hidden, mask = hidden.repeat_interleave(count, 0), mask.repeat_interleave(count, 0)
     written: list[list[int]] = [[] for _ in mask]
     live = written
     while True:
-        tokens = _choose(model.lm_head(hidden).float(), temperature)
+        tokens = _choose(model.lm_head(hidden).float(), temperature, draws[:, len(live[0])])
         for row, token in zip(live, tokens.tolist(), strict=True):
             row.append(token)
         going = [i for i, row in enumerate(live) if row[-1] != end and len(row) < limit]
@@ -132,16 +139,16 @@ def _complete(
         if len(going) < len(live):
             cache.batch_select_indices(torch.tensor(going, device=model.device))
             live, tokens, mask = [live[i] for i in going], tokens[going], mask[going]
+            draws = draws[going]
         positions, mask = mask.sum(1, keepdim=True), F.pad(mask, (0, 1), value=1)
         hidden = model.base_model(
             input_ids=tokens[:, None], attention_mask=mask, position_ids=positions, cache=cache
         ).last_hidden_state[:, -1]
 
 
-def _choose(logits: Tensor, temperature: float) -> Tensor:
+def _choose(logits: Tensor, temperature: float, draws: Tensor) -> Tensor:
     if not temperature:
         return logits.argmax(-1)
     # One random number a row. `multinomial` draws one for each word of the vocabulary.
     below = (logits / temperature).softmax(-1).cumsum(-1, dtype=torch.float64)
-    drawn = torch.rand_like(below[:, -1:]) * below[:, -1:]
-    return torch.searchsorted(below, drawn, right=True)[:, 0]
+    return torch.searchsorted(below, draws[:, None] * below[:, -1:], right=True)[:, 0]

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from pipelines.cluster.batch import Bench
 from pipelines.errors import RunError
 from pipelines.generate.hard_cases import VERDICTS
-from pipelines.memory import rare_collections, reusing_memory
+from pipelines.progress import track
 from pipelines.records import NLILabel, RelevanceLabel, Split
 from pipelines.sources import labelled
 from pipelines.step import Result, Step
@@ -42,8 +44,6 @@ def _own(step: Step) -> list[labelled.Labelled]:
     return labelled.read(step.settings, step.settings.labels.check)
 
 
-@rare_collections()
-@reusing_memory()
 def _distill(
     step: Step,
     start: str,
@@ -60,8 +60,15 @@ def _distill(
             f"{step.asset} has no labels of training characters. "
             "See the quarantined rows of statements and queries in `kskt status`."
         )
-    options = step.settings.students
+    (details,) = step.spread(fitted, [(list(classes), labels)], start=start)
+    return Result(details={"start": start} | details)
+
+
+def fitted(
+    bench: Bench, items: list[tuple[list[str], dict[str, list[Label]]]]
+) -> list[dict[str, Any]]:
+    ((classes, labels),), options = items, bench.settings.students
     steps = step_count(len(labels["train"]), options.batch_size, options.epochs)
     fitting = options.model_dump(exclude={"relevance", "nli"})
-    with step.track("fitting", steps) as advance:
-        return Result(details=distill(start, classes, labels, step.folder, advance, **fitting))
+    with track("fitting", steps) as advance:
+        return [distill(bench.inputs["start"], classes, labels, bench.output, advance, **fitting)]

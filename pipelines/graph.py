@@ -33,11 +33,14 @@ WRITING = (
     "rewards/deberta.py"
 )
 SAMPLING = (
-    "kskt/*.py kskt/model/*.py rewards/*.py rewards/*.json pipelines/policy.py pipelines/persona.py "
-    "pipelines/curate/selection.py"
+    "kskt/*.py kskt/model/*.py rewards/*.py rewards/*.json pipelines/policy.py "
+    "pipelines/persona.py pipelines/curate/selection.py"
 )
-TRAINING = f"{SAMPLING} kskt/training/*.py pipelines/cluster/stages.py"
-TRAINING_SETTINGS = "training.lora_rank training.max_length training.new_parts_rate training.seed"
+TRAINING = f"{SAMPLING} kskt/training/*.py pipelines/cluster/worker.py pipelines/cluster/courses.py"
+TRAINING_SETTINGS = (
+    "training.lora_rank training.max_length training.new_parts_rate training.precision "
+    "training.seed"
+)
 LABELLING = "pipelines/sources/*.py"
 FILE_SETTINGS = ("curation.evaluation_sets", "labels.train", "labels.check")
 SCORING = "characters splits statements queries relevance_model nli_model"
@@ -71,6 +74,14 @@ class Stage:
     @property
     def uses_teacher(self) -> bool:
         return bool(self.prompts)
+
+    @property
+    def uses_cluster(self) -> bool:
+        return self.name.endswith(("_model", "_pairs", "evaluation")) or self.trains
+
+    @property
+    def trains(self) -> bool:
+        return self.function.startswith("training:")
 
     @property
     def decontaminates(self) -> bool:
@@ -249,8 +260,8 @@ STAGES = {
             "training",
             "The backbone with all four KSKT parts, after the self, other and mutual phases.",
             "training:sft",
-            inputs="training_mix",
-            settings=f"model sft {TRAINING_SETTINGS}",
+            inputs="training_mix characters splits dialogues conflicts",
+            settings=f"model sft persona {TRAINING_SETTINGS}",
             code=TRAINING,
         ),
         Stage(
@@ -259,7 +270,8 @@ STAGES = {
             "The SFT model's replies ranked by APC, and dilemma answers.",
             "curate.preferences:build",
             inputs=f"kskt_sft dilemma_answers {SCORING}",
-            settings="pairs sampling reward persona training.seed curation.content_filters",
+            settings="pairs sampling reward persona training.seed curation.content_filters "
+            "dpo.enabled",
             code=SAMPLING,
             record=records.PreferencePair,
         ),

@@ -1,7 +1,6 @@
 """What sampling for pairs, RAPO and evaluation share: the prompts, and the reward."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 from pipelines import persona
 from pipelines.curate.selection import some
@@ -37,9 +36,15 @@ def occasions(step: Step, characters: Iterable[Character], most: int | None) -> 
     ]
 
 
-def reward_from(settings: Settings, relevance: Path, nli: Path) -> CombinedReward:
-    options = settings.reward
-    scorer = APCScorer(
-        relevance, nli, embedder=settings.persona.retriever, max_statements=options.statements
-    )
+def discriminators(step: Step) -> dict[str, str]:
+    return {name: str(step.path(f"{name}_model")) for name in ("relevance", "nli")}
+
+
+def scorer_from(settings: Settings, models: Mapping[str, str]) -> APCScorer:
+    most, embedder = settings.reward.statements, settings.persona.retriever
+    return APCScorer(models["relevance"], models["nli"], embedder=embedder, max_statements=most)
+
+
+def reward_from(settings: Settings, models: Mapping[str, str]) -> CombinedReward:
+    scorer, options = scorer_from(settings, models), settings.reward
     return CombinedReward(scorer, options.score, options.trace, options.repetition)

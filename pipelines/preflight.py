@@ -1,6 +1,7 @@
 """Everything that can be found wrong before any costly work."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any, get_args
 
 from pipelines.curate import evaluation_sets, splits
@@ -44,8 +45,17 @@ def check(settings: Settings, workspace: Workspace, stale: Sequence[Stage]) -> N
         _nli_model("evaluation.judge", settings.evaluation.judge)
     if "kskt_sft" in names:
         _backbone(settings.model.backbone)
-    if names & {"kskt_sft", "kskt_dpo", "kskt_rapo"} and not settings.cluster.address:
-        _local_gpus(settings)
+    if settings.tracking.mlflow and not find_spec("mlflow"):
+        raise UsageError("tracking.mlflow needs `pip install kskt[mlflow]`.")
+    if any(stage.uses_cluster if settings.cluster.address else stage.trains for stage in stale):
+        cluster(settings)
+
+
+def cluster(settings: Settings) -> None:
+    """Raise unless the cluster, or else this machine, can run the workers."""
+    from pipelines.cluster import readiness
+
+    (readiness.check if settings.cluster.address else readiness.check_local)(settings)
 
 
 def teacher_settings(settings: Settings) -> None:
@@ -112,14 +122,3 @@ def _backbone(name: str) -> None:
         role_headers(AutoTokenizer.from_pretrained(name))
     except ValueError as error:
         raise UsageError(f"model.backbone '{name}': {error}") from None
-
-
-def _local_gpus(settings: Settings) -> None:
-    import torch
-
-    needed, found = settings.cluster.workers * settings.cluster.gpus, torch.cuda.device_count()
-    if needed > found:
-        raise UsageError(
-            f"Training needs {needed} GPU(s), and this machine has {found}. "
-            "Choose another profile, or set cluster.gpus=false or cluster.address."
-        )

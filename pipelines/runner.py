@@ -18,7 +18,7 @@ from pipelines.sources import read as sources
 from pipelines.step import Result, Step
 from pipelines.teacher.budget import Usage
 from pipelines.teacher.client import Teacher
-from pipelines.workspace import QUARANTINE, ROWS, Manifest, Workspace, files_digest
+from pipelines.workspace import QUARANTINE, ROWS, Manifest, Workspace, folder_version
 
 
 @contextmanager
@@ -139,10 +139,7 @@ class Runner:
                     Counter(r.reason for r in result.rejected).most_common(20)
                 )
         else:
-            version, content = (
-                files_digest(sorted(f for f in step.folder.rglob("*") if f.is_file())),
-                {},
-            )
+            version, content = folder_version(step.folder), {}
         manifest = Manifest(
             asset=stage.name,
             fingerprint=step.fingerprint,

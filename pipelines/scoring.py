@@ -1,28 +1,53 @@
-"""The scorer and the statements that `kskt score` uses, with or without a workspace."""
+"""The models and the statements that `kskt score` uses, with or without a workspace."""
+
+from collections.abc import Mapping, Sequence
 
 from pipelines import tables
-from pipelines.records import Character, Statement
+from pipelines.cluster.batch import Bench, spread
+from pipelines.policy import scorer_from
+from pipelines.progress import track
+from pipelines.records import Character, Statement, digest
 from pipelines.settings import Settings
 from pipelines.workspace import Workspace
 from rewards import stock
-from rewards.apc import APCScorer
+from rewards.apc import Case, Score
 from rewards.sentences import statements_of
 
 
-def scorer(settings: Settings, *, exact: bool, untrained: bool) -> tuple[APCScorer, str]:
-    """The workspace's discriminators if it has both, and a line that says which are used."""
-    store = Workspace(settings.workspace)
-    built = [store.current(name) for name in ("relevance_model", "nli_model")]
-    models: list[str] = [str(store.path(manifest)) for manifest in built if manifest]
-    which = f"the discriminators of {settings.workspace}"
-    if untrained or len(models) < len(built):
-        models, which = [stock.RELEVANCE, stock.NLI], "stock models; distilled ones agree better"
-    most = None if exact else settings.reward.statements
-    return APCScorer(*models, embedder=settings.persona.retriever, max_statements=most), which
+def models(settings: Settings, *, untrained: bool) -> tuple[dict[str, str], str]:
+    """The workspace's discriminators if it has both, and words that say which they are."""
+    store, names = Workspace(settings.workspace), {"relevance": stock.RELEVANCE, "nli": stock.NLI}
+    built = {name: str(store.path(m)) for name in names if (m := store.current(f"{name}_model"))}
+    if untrained or len(built) < len(names):
+        return names, "stock models"
+    return built, f"the discriminators of {settings.workspace}"
+
+
+def score(
+    settings: Settings,
+    inputs: Mapping[str, str],
+    cases: Sequence[Case],
+    *,
+    exact: bool,
+    on_cluster: bool,
+) -> list[list[Score]]:
+    if exact:
+        everything = settings.reward.model_copy(update={"statements": None})
+        settings = settings.model_copy(update={"reward": everything})
+    bench = Bench(settings, inputs, settings.workspace)
+    if on_cluster:
+        return spread(scored, cases, "score", digest(inputs, settings.model_dump_json()), bench)
+    return scored(bench, list(cases))
+
+
+def scored(bench: Bench, items: list[Case]) -> list[list[Score]]:
+    scorer = scorer_from(bench.settings, bench.inputs)
+    with track("scoring", len(items)) as advance:
+        return scorer.score_all(items, advance)
 
 
 def statements(settings: Settings, character: Character) -> list[str]:
-    """The teacher's where the workspace has them, and sentences for the passages that it has not."""
+    """The teacher's where the workspace has them, and sentences for the rest of the profile."""
     store = Workspace(settings.workspace)
     table = store.current("statements")
     rows = tables.read(store.path(table), Statement) if table else []

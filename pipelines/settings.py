@@ -222,6 +222,14 @@ class Model(Section):
     """A Llama, Qwen2 or Qwen3 chat model: a Hub name or folder."""
     preset: Literal["default", "published"] = "default"
     """The widths of the four KSKT parts."""
+    kskt: bool = True
+    """Off, the plain backbone is trained, as a control."""
+    without: list[Literal["mupe", "dsaa", "brm", "samoe"]] = []
+    """KSKT parts to leave out."""
+
+    @property
+    def switches(self) -> dict[str, bool]:
+        return {f"use_{part}": False for part in self.without}
 
 
 class Sampling(Section):
@@ -238,21 +246,29 @@ class Sampling(Section):
 class Training(Section):
     lora_rank: NonNegativeInt = 16
     """LoRA on the backbone, with the new parts trained in full. 0 trains everything."""
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    """Each worker holds the whole model or, with FSDP2, a part of it."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of the forward pass. `auto` is bf16 where the hardware has it."""
     max_length: int = Field(default=512, ge=64)
     """Longest example in tokens. Past it, the profile and early turns are shortened."""
     micro_batch_tokens: PositiveInt = 640
-    """Tokens packed into one forward pass."""
+    """Tokens in one forward pass. A step accumulates as many passes as it needs."""
     new_parts_rate: PositiveFloat = 0.3
     """The new parts' learning rate, as a multiple of the stage's."""
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass, to save memory."""
     checkpoint_every: PositiveInt = 8
     """Steps between the checkpoints that an interrupted run continues from."""
+    keep_checkpoints: PositiveInt = 2
+    """Older ones are deleted."""
     seed: int = 0
     """Seeds new weights, the order of rows and sampling."""
 
 
 class SFT(Section):
+    enabled: bool = True
+    """Off, the stage passes its model on unchanged."""
     epochs: tuple[Weight, Weight, Weight] = (0.25, 0.12, 0.12)
     """Passes over the mix in the self, other and mutual phases."""
     learning_rates: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (7e-4, 3.5e-4, 2e-4)
@@ -261,6 +277,8 @@ class SFT(Section):
     """Examples in a step, over all workers."""
     warmup_steps: NonNegativeInt = 3
     """Steps of linear warm-up at the start of the first phase."""
+    validation_rows: NonNegativeInt = 4
+    """Most conversations of validation characters whose loss is taken after each phase."""
 
 
 class Pairs(Section):
@@ -270,9 +288,13 @@ class Pairs(Section):
     """Replies for each query. The best and the worst make the pair."""
     margin: Weight = 0.2
     """A pair is kept when its scores differ by more."""
+    dilemmas: bool = True
+    """Add a pair for each dilemma that has both answers."""
 
 
 class DPO(Section):
+    enabled: bool = True
+    """Off, the stage passes its model on unchanged."""
     steps: PositiveInt | None = 8
     """Optimizer steps. Unset, one pass over the pairs."""
     batch_size: PositiveInt = 1
@@ -284,6 +306,8 @@ class DPO(Section):
 
 
 class RAPO(Section):
+    enabled: bool = True
+    """Off, the stage passes its model on unchanged."""
     steps: PositiveInt | None = 8
     """Optimizer steps. Unset, one pass over the queries."""
     batch_size: PositiveInt = 1
@@ -299,12 +323,29 @@ class RAPO(Section):
 
 
 class Cluster(Section):
-    address: str | None = None
-    """A running Ray cluster that shares the workspace's file system. Unset, a local Ray starts."""
+    address: str | None = Field(default=None, pattern=r"^https?://[^@?]+$")
+    """A Ray cluster's dashboard, such as `http://127.0.0.1:8265`. Unset, a local Ray starts."""
+    storage: str | None = Field(default=None, pattern=r"^\w+://[^@?]+$")
+    """This workspace's own URL, such as `s3://bucket/cast`. Unset, nodes mount the workspace."""
     workers: PositiveInt = 1
-    """Training processes."""
+    """Processes that train, sample or score."""
     gpus: bool = False
     """Give each worker a GPU."""
+    cpus: PositiveInt = 1
+    """Cores for each worker on a cluster."""
+    autoscaling: bool = False
+    """The cluster adds nodes on demand, so having too few now is no error."""
+    wait_seconds: PositiveInt = 900
+    """A job fails if the cluster has no room for its workers by then."""
+    retries: NonNegativeInt = 2
+    """Times that a job goes on from its checkpoint after losing a worker."""
+
+
+class Tracking(Section):
+    tensorboard: Path | None = None
+    """A folder, relative to `dagster.toml`, for TensorBoard's event files."""
+    mlflow: str | None = None
+    """An MLflow experiment to log to, at `MLFLOW_TRACKING_URI`. It needs `kskt[mlflow]`."""
 
 
 class Evaluation(Section):
@@ -383,6 +424,7 @@ class Settings(Section):
     dpo: DPO = DPO()
     rapo: RAPO = RAPO()
     cluster: Cluster = Cluster()
+    tracking: Tracking = Tracking()
     evaluation: Evaluation = Evaluation()
     release: Release = Release()
     retraining: Retraining = Retraining()

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipelines import tables
+from pipelines.cluster import batch
 from pipelines.cluster.local import LocalRay
 from pipelines.progress import Tracker
-from pipelines.records import Character, Derived, Record, Rejection, Split, SplitName
+from pipelines.records import Character, Derived, Record, Rejection, Split, SplitName, digest
 from pipelines.settings import Settings
 from pipelines.teacher.client import Teacher
 from pipelines.workspace import Manifest, Workspace
@@ -46,6 +47,16 @@ class Step:
 
     def read(self, asset: str, record: type[tables.R]) -> list[tables.R]:
         return tables.read(self.path(asset), record)
+
+    def spread(
+        self,
+        function: Callable[[batch.Bench, list[batch.Item]], list[batch.Found]],
+        items: Sequence[batch.Item],
+        **inputs: str,
+    ) -> list[batch.Found]:
+        """Work that needs a model: on the cluster if there is one, and otherwise here."""
+        bench = batch.Bench(self.settings, inputs, self.folder)
+        return batch.spread(function, items, self.asset, digest(self.fingerprint, inputs), bench)
 
     def grouped(self, asset: str, record: type[D]) -> dict[str, list[D]]:
         """An input's rows by character id. A character without rows has an empty list."""

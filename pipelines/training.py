@@ -1,69 +1,127 @@
 """The three training assets. Each describes a job, launches it on Ray and follows its metrics."""
 
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 
-from pipelines import tables
+from kskt.loading import save
+from pipelines import tables, tracking
+from pipelines.cluster import launch, storage
 from pipelines.cluster.job import Job
-from pipelines.cluster.launch import launch
-from pipelines.policy import Occasion, occasions
+from pipelines.cluster.worker import starting_model
+from pipelines.curate import mix
+from pipelines.policy import Occasion, discriminators, occasions
+from pipelines.progress import Advance
+from pipelines.records import Conversation, Record
 from pipelines.step import Result, Step
+from pipelines.workspace import MANIFEST, METRICS, write_text
 
-OCCASIONS = "occasions.parquet"
 MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
+CURVES = ("loss", "validation_loss", "margin", "reward")
+SWITCHED_OFF = {"checkpoint_step": 0, "resumed_from_step": 0, "rows_too_long": 0}
 
 
 def sft(step: Step) -> Result:
-    backbone = step.settings.model.backbone
-    if not step.settings.cluster.address and not Path(backbone).is_dir():
-        snapshot_download(backbone, allow_patterns=MODEL_FILES)  # The local Ray is offline.
-    return _train(step, "sft", backbone, step.path("training_mix"))
+    settings, backbone = step.settings, step.settings.model.backbone
+    if not settings.sft.enabled:
+        save(*starting_model(backbone, settings, fresh=True), step.folder)
+        return Result(details=dict(SWITCHED_OFF))
+    _download(step, backbone)
+    validation = _table(step, Conversation, mix.held_out(step))
+    return _train(
+        step, "sft", start=backbone, rows=step.path("training_mix"), validation=validation
+    )
 
 
 def dpo(step: Step) -> Result:
-    return _train(step, "dpo", str(step.path("kskt_sft")), step.path("preference_pairs"))
+    if not step.settings.dpo.enabled:
+        return _passed_on(step, "kskt_sft")
+    return _train(step, "dpo", start=step.path("kskt_sft"), rows=step.path("preference_pairs"))
 
 
 def rapo(step: Step) -> Result:
-    rows = step.workspace.training_folder(step.asset, step.fingerprint) / OCCASIONS
-    rows.parent.mkdir(parents=True, exist_ok=True)
-    tables.write(rows, Occasion, occasions(step, step.characters("train"), None))
-    discriminators = (step.path("relevance_model"), step.path("nli_model"))
-    return _train(step, "rapo", str(step.path("kskt_dpo")), rows, discriminators)
+    if not step.settings.rapo.enabled:
+        return _passed_on(step, "kskt_dpo")
+    _download(step, step.settings.persona.retriever)
+    rows = _table(step, Occasion, occasions(step, step.characters("train"), None))
+    return _train(step, "rapo", start=step.path("kskt_dpo"), rows=rows, **discriminators(step))
 
 
-def _train(
-    step: Step,
-    objective: Literal["sft", "dpo", "rapo"],
-    start: str,
-    rows: Path,
-    discriminators: tuple[Path, Path] | None = None,
-) -> Result:
-    job = Job(
-        objective=objective,
-        start=start,
-        rows=rows,
-        discriminators=discriminators,
-        folder=step.workspace.training_folder(step.asset, step.fingerprint),
-        output=step.folder,
-        threads=torch.get_num_threads(),
-        settings=step.settings,
-    )
-    history = launch(job, step.ray, step.track, step.observe)
-    # After a resumption, the steps since the checkpoint are in the log twice.
-    steps = list({line["step"]: line for line in history}.values())
+def _download(step: Step, name: str) -> None:
+    """The local Ray is offline."""
+    if not step.settings.cluster.address and not Path(name).is_dir():
+        snapshot_download(name, allow_patterns=MODEL_FILES)
+
+
+def _passed_on(step: Step, before: str) -> Result:
+    launch.linked(step.path(before), step.folder)
+    for name in (MANIFEST, METRICS):
+        (step.folder / name).unlink(missing_ok=True)
+    return Result(details=dict(SWITCHED_OFF))
+
+
+def _table(step: Step, record: type[Record], rows: Sequence[Record]) -> Path:
+    """Written once, since a job that is still running may be reading it."""
+    path = step.workspace.training_folder(step.asset, step.fingerprint) / "rows.parquet"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tables.write(path.with_suffix(".partial"), record, rows)
+        path.with_suffix(".partial").rename(path)
+    return path
+
+
+def _train(step: Step, objective: str, **inputs: str | Path) -> Result:
+    job = launch.describe(step.asset, step.fingerprint, objective, inputs, step.settings)
+    job.threads = torch.get_num_threads()
+    steps = _followed(step, job)
+    launch.collect(job, step.folder)
+    write_text(step.folder / METRICS, _lines(steps))
     last = steps[-1]
-    curves = [name for name in ("loss", "margin", "reward") if name in last]
+    by_number = {line["step"]: line for line in steps}
+    every = [by_number.get(number, {}) for number in range(1, last["step"] + 1)]
     details: dict[str, Any] = {
         "checkpoint_step": last["step"],
         "resumed_from_step": last["resumed_from_step"],
         "final_loss": last["loss"],
         "tokens": sum(line["tokens"] for line in steps),
         "tokens_per_second": sum(line["tokens_per_second"] for line in steps) / len(steps),
+        "peak_memory_gb": max(line["peak_memory_gb"] for line in steps),
         "rows_too_long": last["rows_too_long"],
-        "curves": {name: [round(line[name], 4) for line in steps] for name in curves},
+        "curves": {name: [line.get(name) for line in every] for name in CURVES if name in last},
     }
-    return Result(details=details)
+    return Result(details=details | {k: v for k, v in last.items() if k == "validation_loss"})
+
+
+def _lines(steps: list[dict[str, Any]]) -> str:
+    return "".join(f"{json.dumps(line)}\n" for line in steps)
+
+
+def _followed(step: Step, job: Job) -> list[dict[str, Any]]:
+    """Runs the job, and passes each new step on to Dagster, the trackers and `kskt status`."""
+    copy = step.workspace.training_folder(step.asset, step.fingerprint) / METRICS
+    seen = job.metrics()
+    advance: Advance | None = None
+    with ExitStack() as stack:
+        name = f"{step.asset}-{step.fingerprint[:8]}"
+        send = stack.enter_context(tracking.tracked(step.settings, name))
+
+        def watch() -> None:
+            nonlocal seen, advance
+            before, seen = {line["step"]: line for line in seen}, job.metrics()
+            fresh = [line for line in seen if before.get(line["step"]) != line]
+            if fresh and storage.is_url(job.folder):
+                write_text(copy, _lines(seen))
+            for line in fresh:
+                left = line["steps"] - line["step"] + 1
+                advance = advance or stack.enter_context(step.track("training", left))
+                advance(1)
+                step.observe(line)
+                send(line)
+
+        launch.run(job, step.ray, watch)
+    return seen

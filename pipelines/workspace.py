@@ -75,6 +75,12 @@ def files_digest(files: Iterable[Path]) -> str:
     return digest(hashes)
 
 
+def folder_version(folder: Path, *others: str) -> str:
+    """Without the metrics, whose timings differ between two runs that make the same weights."""
+    files = (f for f in folder.rglob("*") if f.is_file() and f.name not in (METRICS, *others))
+    return files_digest(sorted(files))
+
+
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -121,6 +121,7 @@ class Discriminator:
         return self.calibrated(self.logits(pairs, advance)).softmax(-1)
 
     def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         calibration = {"weight": self.weight.tolist(), "bias": self.bias.tolist()}

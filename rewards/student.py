@@ -34,7 +34,6 @@ def distill(
     if better := losses[1] <= losses[0]:
         model.save(folder)
     return {
-        "start": start,
         "training_labels": len(labels["train"]),
         "used": "student" if better else "untrained",
         "untrained": before,

@@ -169,5 +169,7 @@ class BipolarReasoning(nn.Module):
         chunks = (fact.split(QUERY_CHUNK, 1) for fact in facts)
         for part, counts, first, last in zip(*chunks, strict=True):
             visible = readable & (index >= first.unsqueeze(2)) & (index <= last.unsqueeze(2))
+            if layout.tree:
+                visible = visible & layout.tree.mask[0, 0][last]
             done.append(self.chain(part, counts, memory, visible))
         return torch.cat(done, 1)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .cache import recall, remember
 from .linear import Linear
-from .segments import Layout, running_sum
+from .segments import Layout
 
 
 class Contexts(NamedTuple):
@@ -27,7 +27,7 @@ class Context(nn.Module):
         tokens = self.project(x)
         sums = tokens.unsqueeze(2) * layout.members  # fp32, whatever the model's type
         if x.shape[1] > 1:
-            sums = running_sum(sums, layout.starts if layout.packed else None)
+            sums = layout.running_sum(sums)
         flat = sums.flatten(2)
         if past := recall(cache, self.slot):
             flat = flat + past[0][:, -1:]

@@ -15,6 +15,7 @@ from .dual_stream_attention import DualStreamAxialAttention, StreamInputs
 from .position_encoding import MutualUnderstandingPositionEncoding
 from .segments import ROLE, Layout
 from .self_awareness_moe import SelfAwarenessMoE
+from .tree import Tree
 
 PARTS = (".context", ".mupe", ".dsaa", ".brm", ".samoe")
 
@@ -42,6 +43,9 @@ class Signals:
     slow: Tensor | None = None  # [B, T] whether the slow path ran
     routing: Tensor | None = None  # [B, T, 4] logits
     experts: Tensor | None = None  # [B, T, 2] indices into `EXPERTS`
+
+    def spread(self, tree: Tree) -> "Signals":
+        return Signals(**{k: tree.spread(v) for k, v in vars(self).items() if v is not None})
 
     @property
     def steps(self) -> Tensor | None:

@@ -38,6 +38,7 @@ from .linear import Linear  # noqa: F401
 from .position_encoding import MutualUnderstandingPositionEncoding, sinusoids
 from .segments import PADDING, Layout, role_headers
 from .self_awareness_moe import Expert, SelfAwarenessMoE
+from .tree import Tree
 
 SELF_INITIALIZING = (
     MutualUnderstandingPositionEncoding,
@@ -79,6 +80,22 @@ class KSKTPreTrainedModel(PreTrainedModel):
             super()._init_weights(module)
 
 
+def _positions(
+    ids: Tensor, mask: Tensor | None, positions: Tensor | None, cache: Any
+) -> tuple[Tensor, Tensor]:
+    """Each token's position, and the index at which its document starts."""
+    batch, length = ids.shape
+    index, starts = torch.arange(length, device=ids.device), torch.zeros_like(ids)
+    if positions is None and mask is not None:
+        positions = (mask.long().cumsum(1) - 1).clamp_min(0)[:, -length:]
+    elif positions is None:
+        positions = index[None] + (cache.get_seq_length() if cache is not None else 0)
+    elif mask is None and cache is None:
+        restarts = positions.diff(prepend=positions[:, :1]) != 1
+        starts = (restarts * index).cummax(1).values.expand(batch, -1)
+    return positions.expand(batch, -1), starts
+
+
 class KSKTModel(KSKTPreTrainedModel):
     def __init__(self, config: KSKTConfig) -> None:
         super().__init__(config)
@@ -103,30 +120,29 @@ class KSKTModel(KSKTPreTrainedModel):
         output_hidden_states: bool | None = None,
         output_signals: bool = False,
         output_auxiliary: bool = False,
+        tree: Tree | None = None,
     ) -> KSKTOutput:
-        """Documents are packed when `position_ids` start over, with no mask and no cache."""
-        text = self.config.text_config
-        batch, length = input_ids.shape
-        index = torch.arange(length, device=input_ids.device)
-        starts = torch.zeros_like(input_ids)
-        if position_ids is None and attention_mask is not None:
-            position_ids = (attention_mask.long().cumsum(1) - 1).clamp_min(0)[:, -length:]
-        elif position_ids is None:
-            position_ids = index[None] + (cache.get_seq_length() if cache is not None else 0)
-        elif attention_mask is None and cache is None:
-            restarts = position_ids.diff(prepend=position_ids[:, :1]) != 1
-            starts = (restarts * index).cummax(1).values.expand(batch, -1)
-        position_ids = position_ids.expand(batch, -1)
-        use_cache = not self.training if use_cache is None else use_cache
-        if cache is None and use_cache and not starts.any():
-            cache = DynamicCache(config=text)
+        """Documents are packed when `position_ids` start over, with no mask and no cache.
 
+        With a `tree`, `input_ids` are its row, and each of its sequences is a document.
+        """
+        text, headers = self.config.text_config, self.config.role_headers or []
         hidden = self.embed_tokens(input_ids)
-        mask = create_causal_mask(text, hidden, attention_mask, cache, position_ids=position_ids)
-        if attention_mask is not None:
-            input_ids = input_ids.masked_fill(attention_mask[:, -length:] == 0, PADDING)
-        headers = self.config.role_headers or []
-        layout = Layout.of(input_ids, starts, headers, cache, len(self.layers))
+        if tree:
+            documents = Layout.of_sequences(tree, headers)
+            layout, mask, position_ids = documents.as_row(tree), tree.mask, tree.positions
+        else:
+            position_ids, starts = _positions(input_ids, attention_mask, position_ids, cache)
+            use_cache = not self.training if use_cache is None else use_cache
+            if cache is None and use_cache and not starts.any():
+                cache = DynamicCache(config=text)
+            mask = create_causal_mask(
+                text, hidden, attention_mask, cache, position_ids=position_ids
+            )
+            if attention_mask is not None:
+                padding = attention_mask[:, -input_ids.shape[1] :] == 0
+                input_ids = input_ids.masked_fill(padding, PADDING)
+            documents = layout = Layout.of(input_ids, starts, headers, cache, len(self.layers))
         rotary = self.rotary_emb(hidden, position_ids)
         position = sinusoids(position_ids, self.config.position_size).to(hidden.dtype)
         streams = StreamInputs.of(rotary, layout, text.num_key_value_heads)
@@ -147,7 +163,8 @@ class KSKTModel(KSKTPreTrainedModel):
         auxiliary = None
         if output_auxiliary:
             edges = [self.layers[i].budget_edges for i in self.config.kskt_layers]
-            auxiliary = auxiliary_losses(signals, edges, layout, self.config.slow_share)
+            seen = [each.spread(tree) for each in signals] if tree else signals
+            auxiliary = auxiliary_losses(seen, edges, documents, self.config.slow_share)
         return KSKTOutput(
             last_hidden_state=hidden,
             cache=cache,

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .cache import recall, remember
+from .tree import Tree
 
 ROLE, USER, CHARACTER, NOBODY = range(4)
 PADDING = -1
@@ -51,6 +52,23 @@ class Layout:
     members: Tensor  # [B, T, 2, 1] the same, for the new tokens
     counts: Tensor  # [B, T, 2, 1] such tokens so far, and at least 1
     readable: Tensor  # [B, S] the role's or the user's
+    tree: Tree | None = None
+
+    @classmethod
+    def of_sequences(cls, tree: Tree, headers: list[list[int]]) -> "Layout":
+        """With a row for each of the tree's sequences."""
+        ids = tree.spread(tree.ids).masked_fill(tree.paths < 0, PADDING)
+        return cls.of(ids, torch.zeros_like(ids), headers, None, 0)
+
+    def as_row(self, tree: Tree) -> "Layout":
+        """From `of_sequences`, for the tree's own row."""
+        parts = {k: tree.gathered(v) if isinstance(v, Tensor) else v for k, v in vars(self).items()}
+        return Layout(**parts | {"tree": tree})
+
+    def running_sum(self, values: Tensor) -> Tensor:
+        if self.tree:
+            return self.tree.gathered(self.tree.spread(values).cumsum(1))
+        return running_sum(values, self.starts if self.packed else None)
 
     @classmethod
     def of(

@@ -1,48 +1,63 @@
-"""All that a run needs to continue, in one safetensors file that appears by a rename."""
+"""All that a run needs to continue, on any number of workers, in a folder or at a storage URL.
 
-from pathlib import Path
+Each worker writes its own part. The index comes last, so a checkpoint without one was cut short.
+"""
+
+import warnings
 from typing import Any
 
+import fsspec
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from torch import Tensor
 
-FILE_NAME = "checkpoint.safetensors"
+from kskt.training import workers
 
-
-def _changing(model: Any) -> dict[str, torch.Tensor]:
-    weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    return weights | {name: b for name, b in model.named_buffers() if name.endswith("budget_edges")}
+INDEX = ".metadata"
 
 
-def saved_step(folder: Path) -> int:
-    if not (folder / FILE_NAME).exists():
-        return 0
-    with safe_open(folder / FILE_NAME, "pt") as file:
-        return int(file.metadata()["step"])
+def _state(model: Any, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = {name: b for name, b in model.named_buffers() if name.endswith("budget_edges")}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            moments = optimizer.state[parameter]
+            if not moments:  # As AdamW's first step would make them.
+                moments["step"] = torch.zeros((), device=parameter.device)
+                moments |= {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
+            state |= {name: parameter.detach()} | {f"{name}/{k}": v for k, v in moments.items()}
+    return state
 
 
-def save(folder: Path, step: int, model: Any, optimizer: torch.optim.Optimizer) -> None:
-    tensors = {f"model/{name}": tensor.detach() for name, tensor in _changing(model).items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{key}": value for key, value in state.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{FILE_NAME}.partial"
-    save_file(tensors, partial, metadata={"step": str(step)})
-    partial.replace(folder / FILE_NAME)
+def saved_steps(folder: str) -> list[int]:
+    files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
+    found = files.ls(root, detail=False) if files.exists(root) else []
+    named = (path.rstrip("/").rpartition("/step-") for path in found)
+    return sorted(
+        int(step)
+        for *_, step in named
+        if step.isdigit() and files.exists(f"{root}/step-{step}/{INDEX}")
+    )
 
 
-@torch.no_grad()
-def restore(folder: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
+def save(folder: str, step: int, model: Any, optimizer: torch.optim.Optimizer, keep: int) -> None:
+    from torch.distributed import checkpoint
+
+    files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
+    if workers.rank() == 0 and files.exists(cut_short := f"{root}/step-{step}"):
+        files.rm(cut_short, recursive=True)
+    workers.most(0, model.device)  # Nobody writes before that is gone.
+    with warnings.catch_warnings(action="ignore"):  # It warns of a single process.
+        checkpoint.save(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
+    for old in saved_steps(folder)[:-keep] if workers.rank() == 0 else ():
+        files.rm(f"{root}/step-{old}/{INDEX}")
+        files.rm(f"{root}/step-{old}", recursive=True)
+
+
+def restore(folder: str, model: Any, optimizer: torch.optim.Optimizer) -> int:
     """The number of steps already taken: 0 without a checkpoint."""
-    step = saved_step(folder)
+    step = max(saved_steps(folder), default=0)
     if step:
-        tensors = load_file(folder / FILE_NAME)
-        for name, tensor in _changing(model).items():
-            tensor.copy_(tensors.pop(f"model/{name}"))
-        state = optimizer.state_dict()
-        for name, tensor in tensors.items():
-            _, index, key = name.split("/")
-            state["state"].setdefault(int(index), {})[key] = tensor
-        optimizer.load_state_dict(state)
+        from torch.distributed import checkpoint
+
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint.load(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
     return step

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from kskt.chat import Example
 from kskt.training import workers
-from kskt.training.logprobs import micro_batches, token_logprobs
+from kskt.training.logprobs import Passes, micro_batches
 from kskt.training.regularizer import Regularizer
 from kskt.training.schedule import PlannedStep
 
@@ -34,17 +34,21 @@ class DPO:
     pairs: Sequence[Pair]
     beta: float
     micro_batch_tokens: int
+    dtype: torch.dtype = torch.float32
 
     def __call__(self, step: PlannedStep) -> dict[str, float]:
         count = len(step.rows)
         mine = [self.pairs[row] for row in workers.share(step.rows)]
         regularizer = Regularizer(self.model, step.losses, 2 * count)
         metrics = {"loss": 0.0, "margin": 0.0, "tokens": sum(map(_length, mine))}
-        for pairs in micro_batches(mine, _length, self.micro_batch_tokens):
+        passes = Passes(self.dtype)
+        for pairs in micro_batches(self.model, mine, list, self.micro_batch_tokens):
             examples = [example for pair in pairs for example in pair]
-            with torch.no_grad():
-                before, _ = token_logprobs(self.reference, examples)
-            now, auxiliary = token_logprobs(self.model, examples, auxiliary=True)
+            before = passes.frozen(self.reference, examples)
+            if not examples:
+                passes.idle(self.model)
+                continue
+            now, auxiliary = passes.learning(self.model, examples)
             margin = margins(now, before, self.beta)
             loss = -F.logsigmoid(margin).sum() / count
             (loss + regularizer.loss(auxiliary)).backward()

@@ -1,46 +1,46 @@
 """Log-probabilities of the trained tokens of examples."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from kskt.chat import Example
-from kskt.model.auxiliary_losses import Auxiliary, auxiliary_losses
-from kskt.model.layer import Signals
+from kskt.model.auxiliary_losses import Auxiliary
 from kskt.model.modeling import KSKTForCausalLM
-from kskt.model.segments import PADDING, Layout
-from kskt.precision import compute_dtype
+from kskt.model.tree import Tree, common
+from kskt.training import sharding, workers
 
 T = TypeVar("T")
 LOGITS_CHUNK = 1024
-# Sharing a prompt takes two passes, so it must leave no more than this part of the tokens.
-WORTH_SHARING = 0.8
+IDLE = Example([0, 0], [False, True])
 
 
-def micro_batches(rows: Sequence[T], length: Callable[[T], int], tokens: int) -> Iterator[list[T]]:
-    """Runs of rows within a budget of tokens. A longer row goes alone."""
-    batch: list[T] = []
-    used = 0
-    for row in rows:
-        if batch and used + length(row) > tokens:
-            yield batch
-            batch, used = [], 0
-        batch.append(row)
-        used += length(row)
-    if batch:
-        yield batch
+def micro_batches(
+    model: Any, rows: Sequence[T], examples: Callable[[T], Sequence[Example]], tokens: int
+) -> list[list[T]]:
+    """Runs of like rows within a budget of tokens, where a shared opening counts once.
 
-
-def autocast(model: Any) -> torch.autocast:
-    """Weights stay in fp32, so that small updates are not rounded away."""
-    enabled = compute_dtype(model.device) == torch.bfloat16
-    return torch.autocast(model.device.type, torch.bfloat16, enabled=enabled)
+    A longer row goes alone. Workers that share a sharded model must take every pass together, so
+    one with fewer batches than another gets empty ones too.
+    """
+    batches: list[list[T]] = []
+    used, last = 0, list[int]()
+    for row in sorted(rows, key=lambda row: examples(row)[0].ids):
+        own = [example.ids for example in examples(row)]
+        alone = sum(len(b) - common(a, b) for a, b in pairwise([[], *own]))
+        used += alone - common(last, own[0])
+        if not batches or used > tokens:
+            batches.append([])
+            used = alone
+        batches[-1].append(row)
+        last = own[-1]
+    most = workers.most(len(batches), model.device) if sharding.is_sharded(model) else 0
+    return batches + [[] for _ in range(int(most) - len(batches))]
 
 
 def token_logprobs(
@@ -48,85 +48,55 @@ def token_logprobs(
 ) -> tuple[tuple[Tensor, ...], Auxiliary | None]:
     """For each example, log p of its trained tokens; and on request KSKT's auxiliary losses.
 
-    Logits are made only where there is a label, in chunks.
+    An opening that neighbouring examples share is computed once. Logits are made only where there
+    is a label, in chunks.
     """
-    labels = torch.tensor(
-        [t for e in examples for t, trained in zip(e.ids, e.trained, strict=True) if trained],
-        device=model.device,
-    )
-    auxiliary = auxiliary and isinstance(model, KSKTForCausalLM)
+    tree = Tree.of([example.ids for example in examples], model.device)
+    if isinstance(model, KSKTForCausalLM):
+        inputs = {"tree": tree, "output_auxiliary": auxiliary}
+    else:
+        inputs = {"attention_mask": tree.mask, "position_ids": tree.positions, "use_cache": False}
+    output = model.model(input_ids=tree.ids, **inputs)
+    trained = [torch.tensor(example.trained) for example in examples]
+    at = torch.nn.utils.rnn.pad_sequence(trained, True).to(model.device)[:, 1:]
+    hidden = output.last_hidden_state[0, tree.paths[:, :-1][at]]
+    labels = tree.ids[0, tree.paths[:, 1:][at]]
 
     def score(hidden: Tensor, labels: Tensor) -> Tensor:
-        logits = model.lm_head(hidden).float() / temperature
+        logits = model.lm_head(hidden).float()
+        logits = logits if temperature == 1 else logits / temperature
         return -F.cross_entropy(logits, labels, reduction="none")
 
-    with autocast(model):
-        if shared := _shared_length(model, examples):
-            hidden, losses = _after_shared_prompt(model, examples, shared, auxiliary)
-        else:
-            hidden, losses = _packed(model, examples, auxiliary)
-        if len(labels) <= LOGITS_CHUNK:
-            values = score(hidden, labels)
-        else:
-            chunks = zip(hidden.split(LOGITS_CHUNK), labels.split(LOGITS_CHUNK), strict=True)
-            values = torch.cat([checkpoint(score, *c, use_reentrant=False) for c in chunks])
-    return values.split([sum(e.trained) for e in examples]), losses
+    if len(labels) <= LOGITS_CHUNK:
+        values = score(hidden, labels)
+    else:
+        chunks = zip(hidden.split(LOGITS_CHUNK), labels.split(LOGITS_CHUNK), strict=True)
+        values = torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
+    return values.split([sum(e.trained) for e in examples]), output.get("auxiliary")
 
 
-def _packed(
-    model: Any, examples: Sequence[Example], auxiliary: bool
-) -> tuple[Tensor, Auxiliary | None]:
-    """The states that predict the trained tokens, from one row that holds every example."""
-    ids = torch.tensor([t for e in examples for t in e.ids], device=model.device)
-    positions = torch.cat([torch.arange(len(e.ids)) for e in examples]).to(model.device)
-    trained = torch.tensor([t for e in examples for t in e.trained], device=model.device)
-    extra = {"output_auxiliary": True} if auxiliary else {}
-    output = model.model(
-        input_ids=ids[None], position_ids=positions[None], use_cache=False, **extra
-    )
-    return output.last_hidden_state[0, :-1][trained[1:]], output.get("auxiliary")
+class Passes:
+    """Forward passes in one precision. Weights stay in fp32, so small updates are not lost."""
 
+    def __init__(self, dtype: torch.dtype = torch.float32, temperature: float = 1.0) -> None:
+        self._dtype, self._temperature = dtype, temperature
 
-def _shared_length(model: Any, examples: Sequence[Example]) -> int:
-    """How many opening tokens to read once for all the examples. None of them predicts a label."""
-    if model.training and model.is_activation_checkpointing:  # It drops the cache.
-        return 0
-    columns = zip(*(zip(e.ids, e.trained[1:], strict=False) for e in examples), strict=False)
-    common = takewhile(lambda column: len(set(column)) == 1 and not column[0][1], columns)
-    shared, lengths = len(list(common)), [len(example.ids) for example in examples]
-    tokens = shared + len(examples) * (max(lengths) - shared)
-    return shared if tokens <= WORTH_SHARING * sum(lengths) else 0
+    def autocast(self, model: Any) -> torch.autocast:
+        return torch.autocast(model.device.type, self._dtype, self._dtype != torch.float32)
 
+    def learning(
+        self, model: Any, examples: Sequence[Example]
+    ) -> tuple[tuple[Tensor, ...], Auxiliary | None]:
+        with self.autocast(model):
+            return token_logprobs(model, examples, temperature=self._temperature, auxiliary=True)
 
-def _after_shared_prompt(
-    model: Any, examples: Sequence[Example], shared: int, auxiliary: bool
-) -> tuple[Tensor, Auxiliary | None]:
-    """As `_packed`, with a row for each example's end. Gradients flow back through the cache."""
-    ids = pad_sequence([torch.tensor(e.ids) for e in examples], True, PADDING).to(model.device)
-    trained = pad_sequence([torch.tensor(e.trained) for e in examples], True).to(model.device)
-    extra = {"output_signals": True} if auxiliary else {}
-    prompt = model.model(input_ids=ids[:1, :shared], use_cache=True, **extra)
-    prompt.cache.batch_repeat_interleave(len(examples))
-    ends = model.model(
-        input_ids=ids[:, shared:].clamp_min(0),
-        attention_mask=(ids != PADDING).long(),
-        cache=prompt.cache,
-        **extra,
-    )
-    hidden = ends.last_hidden_state[:, :-1][trained[:, shared + 1 :]]
-    if not auxiliary:
-        return hidden, None
-    config = model.config
-    signals = list(map(_joined, prompt.signals, ends.signals))
-    edges = [model.model.layers[index].budget_edges for index in config.kskt_layers]
-    layout = Layout.of(ids, torch.zeros_like(ids), config.role_headers, None, 0)
-    return hidden, auxiliary_losses(signals, edges, layout, config.slow_share)
+    @torch.no_grad()
+    def frozen(self, model: Any, examples: Sequence[Example]) -> tuple[Tensor, ...]:
+        with self.autocast(model):
+            return token_logprobs(model, examples or [IDLE], temperature=self._temperature)[0]
 
-
-def _joined(prompt: Signals, ends: Signals) -> Signals:
-    whole = {
-        name: torch.cat([getattr(prompt, name).expand(len(end), *[-1] * (end.dim() - 1)), end], 1)
-        for name, end in vars(ends).items()
-        if end is not None
-    }
-    return Signals(**whole)
+    def idle(self, model: Any) -> None:
+        """Keep step with the other workers, and add nothing to the gradient."""
+        (logprobs,), auxiliary = self.learning(model, [IDLE])
+        others = auxiliary.losses.values() if auxiliary else ()
+        (0 * torch.cat([logprobs, *others]).sum()).backward()

@@ -1,30 +1,43 @@
 """The training loop. An objective computes a step's gradients; the loop does the rest."""
 
 import math
+import resource
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kskt.model.layer import PARTS
-from kskt.training import checkpoints, workers
+from kskt.training import checkpoints, sharding, workers
 from kskt.training.schedule import PlannedStep
 
 # Runs the backward passes of a step, and returns this worker's part of each metric. The parts add
 # up over workers, and `loss` and `tokens` are among them.
 Objective = Callable[[PlannedStep], dict[str, float]]
 Progress = Callable[[dict[str, Any]], None]
+MAX_NORM = 1.0
 
 
 @dataclass(frozen=True)
 class LoopOptions:
-    folder: Path
+    """`folder` may be a storage URL. `validation` gives a loss at the end of each phase."""
+
+    folder: str | Path
     checkpoint_every: int
     new_parts_rate: float = 1.0
-    seed: int = 0
+    keep_checkpoints: int = 2
+    validation: Callable[[], float] | None = None
+
+
+class NotFinite(FloatingPointError):
+    def __init__(self, step: int, rows: Sequence[int]) -> None:
+        super().__init__(f"The loss or its gradient is not finite at step {step}, on rows {rows}.")
+        self.step, self.rows = step, rows
 
 
 def train(
@@ -37,46 +50,64 @@ def train(
     """Take the planned steps, after any that the folder's checkpoint already holds."""
     trainable = [p for p in model.parameters() if p.requires_grad]
     optimizer = _optimizer(model, options.new_parts_rate)
-    resumed = saved = checkpoints.restore(options.folder, model, optimizer)
+    resumed = saved = checkpoints.restore(str(options.folder), model, optimizer)
     model.train()
     for number, step in enumerate(plan[resumed:], resumed + 1):
         started = time.perf_counter()
-        torch.manual_seed(hash((options.seed, number, workers.rank())) % 2**63)
-        # Zeros, not None: a worker without rows still takes part in every sum.
-        for parameter in trainable:
-            parameter.grad = torch.zeros_like(parameter)
+        torch.manual_seed(step.seed + workers.rank())
+        optimizer.zero_grad()
         metrics = workers.totals(objective(step), model.device)
-        for parameter in trainable:
-            workers.add_up(parameter.grad)
-        norm = float(torch.nn.utils.clip_grad_norm_(trainable, 1.0))
+        norm = _summed_and_clipped(trainable, model.device)
         if not math.isfinite(metrics["loss"] + norm):
-            raise FloatingPointError(
-                f"The loss or its gradient is not finite at step {number}, on rows {step.rows}. "
-                "Lower the learning rate."
-            )
+            raise NotFinite(number, step.rows)
         for group in optimizer.param_groups:
             group["lr"] = step.learning_rate * group["rate"]
         optimizer.step()
-        seconds = time.perf_counter() - started
+        metrics["peak_memory_gb"] = workers.most(_peak_bytes(model.device), model.device) / 1e9
+        metrics["tokens_per_second"] = metrics["tokens"] / (time.perf_counter() - started)
 
+        last = number == len(plan)
+        if options.validation and (last or plan[number].phase != step.phase):
+            metrics["validation_loss"] = options.validation()
         # After the last step the caller saves the model itself.
-        if number % options.checkpoint_every == 0 and number < len(plan):
+        if number % options.checkpoint_every == 0 and not last:
             saved = number
-            if workers.rank() == 0:
-                checkpoints.save(options.folder, number, model, optimizer)
+            checkpoints.save(str(options.folder), saved, model, optimizer, options.keep_checkpoints)
         place = {"step": number, "steps": len(plan), "phase": step.phase}
         state = {"checkpoint_step": saved, "resumed_from_step": resumed}
-        speed = {"tokens_per_second": metrics["tokens"] / seconds}
         rates = {"learning_rate": step.learning_rate, "gradient_norm": norm}
-        progress(place | state | metrics | speed | rates)
+        progress(place | state | metrics | rates)
     model.eval()
 
 
+def _summed_and_clipped(parameters: Sequence[Tensor], device: torch.device) -> float:
+    """The norm before clipping. FSDP has already summed the gradients that it shards."""
+    whole: list[Tensor] = []
+    parts: list[Tensor] = []
+    for parameter in parameters:
+        if parameter.grad is None:  # A worker without rows still takes part in every sum.
+            parameter.grad = torch.zeros_like(parameter)
+        (parts if sharding.is_part(parameter) else whole).append(sharding.local(parameter.grad))
+    workers.add_up(*whole)
+    ours, shared = (float(torch.nn.utils.get_total_norm(each)) ** 2 for each in (parts, whole))
+    norm = math.sqrt(workers.totals({"squares": ours}, device)["squares"] + shared)
+    if norm > MAX_NORM:
+        torch._foreach_mul_(whole + parts, MAX_NORM / (norm + 1e-6))
+    return norm
+
+
+def _peak_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 def _optimizer(model: Any, new_parts_rate: float) -> torch.optim.Optimizer:
-    pretrained: list[torch.Tensor] = []
-    new: list[torch.Tensor] = []
+    """Sharded and whole tensors cannot share a fused group."""
+    groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            (new if any(f"{part}." in name for part in PARTS) else pretrained).append(parameter)
-    groups = [{"params": pretrained, "rate": 1.0}, {"params": new, "rate": new_parts_rate}]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0.01, fused=True)
+            rate = new_parts_rate if any(f"{part}." in name for part in PARTS) else 1.0
+            groups[rate, sharding.is_part(parameter)].append(parameter)
+    described = [{"params": members, "rate": rate} for (rate, _), members in groups.items()]
+    return torch.optim.AdamW(described, betas=(0.9, 0.95), weight_decay=0.01, fused=True)

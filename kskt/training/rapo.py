@@ -16,7 +16,7 @@ from kskt.chat import Example, Renderer
 from kskt.sampling import sample
 from kskt.trace import Completion
 from kskt.training import workers
-from kskt.training.logprobs import autocast, micro_batches, token_logprobs
+from kskt.training.logprobs import Passes, micro_batches
 from kskt.training.regularizer import Regularizer
 from kskt.training.schedule import PlannedStep
 
@@ -75,9 +75,11 @@ class RAPO:
     kl: float
     micro_batch_tokens: int
     think: bool = False
+    dtype: torch.dtype = torch.float32
+    sampling_batch: int = 64
 
     def __call__(self, step: PlannedStep) -> dict[str, float]:
-        rollouts, rewards = self._roll_out(workers.share(step.rows))
+        rollouts, rewards = self._roll_out(workers.share(step.rows), step.seed)
         given = [reward for reward in rewards if reward is not None]
         mine = {
             "labels": sum(sum(rollout.example.trained) for rollout in rollouts),
@@ -86,19 +88,24 @@ class RAPO:
         }
         everyone = workers.totals(mine, self.model.device)
         regularizer = Regularizer(self.model, step.losses, everyone["rollouts"])
-        total = 0.0
-        for batch in micro_batches(rollouts, lambda r: len(r.example.ids), self.micro_batch_tokens):
+        total, passes = 0.0, Passes(self.dtype, self.temperature)
+        for batch in micro_batches(
+            self.model, rollouts, lambda r: [r.example], self.micro_batch_tokens
+        ):
             examples = [rollout.example for rollout in batch]
-            before = self._frozen(self.reference, examples)
-            now, auxiliary = token_logprobs(
-                self.model, examples, temperature=self.temperature, auxiliary=True
-            )
-            blind = self._frozen(self.model, [r.without_profile for r in batch]) if self.k else now
+            before = passes.frozen(self.reference, examples) if self.kl else ()
+            blind = passes.frozen(self.model, [r.without_profile for r in batch]) if self.k else ()
+            if not batch:
+                passes.idle(self.model)
+                continue
+            now, auxiliary = passes.learning(self.model, examples)
             weights = [
                 token_advantages(rollout.advantage, (seeing - unseeing).detach(), self.k)
-                for rollout, seeing, unseeing in zip(batch, now, blind, strict=True)
+                for rollout, seeing, unseeing in zip(batch, now, blind or now, strict=True)
             ]
-            losses = token_losses(torch.cat(now), torch.cat(before), torch.cat(weights), self.kl)
+            losses = token_losses(
+                torch.cat(now), torch.cat(before or now), torch.cat(weights), self.kl
+            )
             loss = losses.sum() / everyone["labels"]
             (loss + regularizer.loss(auxiliary)).backward()
             total += loss.item()
@@ -109,13 +116,9 @@ class RAPO:
             "tokens": sum(len(rollout.example.ids) for rollout in rollouts),
         } | regularizer.finish()
 
-    @torch.no_grad()
-    def _frozen(self, model: Any, examples: list[Example]) -> tuple[Tensor, ...]:
-        return token_logprobs(model, examples, temperature=self.temperature)[0]
-
-    def _roll_out(self, rows: Sequence[int]) -> tuple[list[Rollout], list[float | None]]:
+    def _roll_out(self, rows: Sequence[int], seed: int) -> tuple[list[Rollout], list[float | None]]:
         self.model.eval()
-        with autocast(self.model):
+        with Passes(self.dtype).autocast(self.model):
             groups = sample(
                 self.model,
                 self.renderer,
@@ -123,6 +126,8 @@ class RAPO:
                 max_new_tokens=self.max_new_tokens,
                 temperature=self.temperature,
                 count=self.group_size,
+                batch_size=self.sampling_batch,
+                seeds=[seed + row for row in rows],
             )
         self.model.train()
         rollouts: list[Rollout] = []

@@ -40,6 +40,7 @@ class Regularizer:
         """Move the budget bins, and return this worker's part of each loss."""
         if not len(self._histogram):
             return {}
-        if workers.add_up(self._histogram).any():
+        workers.add_up(self._histogram)
+        if self._histogram.any():
             self._model.update_budget_bins(self._histogram)
         return {name: self._sums[name] for name in self._names}

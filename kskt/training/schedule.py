@@ -2,13 +2,15 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from kskt.training.regularizer import ALWAYS
 
 SFT_PHASES = {"self": "consistency", "other": "understanding", "mutual": "balance"}
+TOGETHER = 4
 
 
 @dataclass(frozen=True)
@@ -17,14 +19,24 @@ class PlannedStep:
     rows: list[int]
     learning_rate: float
     losses: tuple[str, ...] = ALWAYS
+    seed: int = 0
 
 
-def batches(rows: int, size: int, seed: int) -> Iterator[list[int]]:
-    """Endless batches of row numbers, shuffled anew for each pass."""
-    shuffler = random.Random(seed)
+def batches(
+    rows: int, size: int, seed: int, kin: Sequence[Hashable] = ()
+) -> Iterator[tuple[list[int], int]]:
+    """Endless batches of row numbers, shuffled anew for each pass, each with a seed of its own.
+
+    A few rows of the same `kin`, such as a profile, stay side by side to share its computation.
+    """
+    shuffler, together = random.Random(seed), min(TOGETHER, max(size // 2, 1))
     while True:
-        order = shuffler.sample(range(rows), rows)
-        yield from (order[i : i + size] for i in range(0, rows, size))
+        families = defaultdict(list)
+        for row in shuffler.sample(range(rows), rows):
+            families[kin[row] if kin else row].append(row)
+        runs = [f[i : i + together] for f in families.values() for i in range(0, len(f), together)]
+        order = [row for run in shuffler.sample(runs, len(runs)) for row in run]
+        yield from ((order[i : i + size], shuffler.getrandbits(48)) for i in range(0, rows, size))
 
 
 def three_phases(
@@ -34,9 +46,10 @@ def three_phases(
     learning_rates: Sequence[float],
     warmup_steps: int,
     seed: int,
+    kin: Sequence[Hashable] = (),
 ) -> list[PlannedStep]:
     """Each phase adds an auxiliary loss. The first warms up, and the last decays by a cosine."""
-    stream = batches(rows, batch_size, seed)
+    stream = batches(rows, batch_size, seed, kin)
     steps: list[PlannedStep] = []
     losses: tuple[str, ...] = ALWAYS
     for (phase, added), passes, peak in zip(
@@ -44,11 +57,11 @@ def three_phases(
     ):
         losses += (added,)
         count = math.ceil(passes * math.ceil(rows / batch_size))
-        for index, batch in enumerate(islice(stream, count)):
+        for index, (batch, own_seed) in enumerate(islice(stream, count)):
             rate = peak * min(1, (len(steps) + 1) / max(warmup_steps, 1))
             if phase == "mutual":
                 rate *= (1 + math.cos(math.pi * index / count)) / 2
-            steps.append(PlannedStep(phase, batch, rate, losses))
+            steps.append(PlannedStep(phase, batch, rate, losses, own_seed))
     return steps
 
 
@@ -56,4 +69,4 @@ def one_phase(
     phase: str, rows: int, batch_size: int, steps: int | None, learning_rate: float, seed: int
 ) -> list[PlannedStep]:
     taken = islice(batches(rows, batch_size, seed), steps or math.ceil(rows / batch_size))
-    return [PlannedStep(phase, batch, learning_rate) for batch in taken]
+    return [PlannedStep(phase, batch, learning_rate, seed=own) for batch, own in taken]

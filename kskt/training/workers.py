@@ -19,18 +19,25 @@ def size() -> int:
 
 
 def share(rows: Sequence[T]) -> Sequence[T]:
-    """This worker's rows. It may get none."""
-    return rows[rank() :: size()]
+    """This worker's rows: neighbours, which may open alike. It may get none."""
+    return rows[len(rows) * rank() // size() : len(rows) * (rank() + 1) // size()]
 
 
-def add_up(tensor: Tensor) -> Tensor:
-    """In place, the sum over all workers."""
+def add_up(*tensors: Tensor) -> None:
+    """In place, the sums over all workers."""
     if size() > 1:
-        dist.all_reduce(tensor)
-    return tensor
+        for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
+            pending.wait()
 
 
 def totals(values: dict[str, float], device: torch.device) -> dict[str, float]:
     """Sums over all workers, each of which must give the same names."""
-    sums = add_up(torch.tensor(list(values.values()), dtype=torch.float64, device=device))
+    add_up(sums := torch.tensor(list(values.values()), dtype=torch.float64, device=device))
     return dict(zip(values, sums.tolist(), strict=True))
+
+
+def most(value: float, device: torch.device) -> float:
+    highest = torch.tensor(value, dtype=torch.float64, device=device)
+    if size() > 1:
+        dist.all_reduce(highest, dist.ReduceOp.MAX)
+    return highest.item()

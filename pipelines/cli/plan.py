@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -39,24 +41,35 @@ def plan(
         figures = {name: usage[name.replace("requests", "teacher_requests")] for name in FIGURES}
         assets[stage.name] = {"stale": stage in stale, **figures}
     total = {name: sum(asset[name] for asset in assets.values()) for name in FIGURES}
-    problems = {"teacher": _teacher_problem(settings), "storage": _storage_problem(settings)}
+    problems = {
+        "teacher": _problem(preflight.teacher, settings),
+        "cluster": _problem(preflight.cluster, settings),
+        "storage": _storage_problem(settings),
+    }
     if as_json:
         print(json.dumps({"assets": assets, "total": total, "problems": problems}, indent=2))
     else:
         _show(assets, total, settings)
+        if any(stage.trains for stage in stale):
+            _show_memory(settings)
         for name, problem in problems.items():
             print(problem or f"The {name} is ready.")
     raise typer.Exit(any(problems.values()))
 
 
-def _teacher_problem(settings: "Settings") -> str | None:
-    from pipelines import preflight
-
+def _problem(check: Callable[["Settings"], None], settings: "Settings") -> str | None:
     try:
-        preflight.teacher(settings)
+        check(settings)
     except RunError as error:
         return str(error)
     return None
+
+
+def _show_memory(settings: "Settings") -> None:
+    from pipelines.cluster.readiness import worker_bytes
+
+    with suppress(OSError):  # A backbone that cannot be loaded is for the run to report.
+        print(f"Training needs about {worker_bytes(settings) / 1e9:.0f} GB for each worker.")
 
 
 def _storage_problem(settings: "Settings") -> str | None:

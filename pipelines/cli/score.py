@@ -31,6 +31,9 @@ def score(
     stock: Annotated[
         bool, typer.Option("--stock", help="Use stock models, not the workspace's.")
     ] = False,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Score on the workers of cluster.address.")
+    ] = False,
     as_json: Json = False,
     profile: Profile = None,
     workspace: WorkspaceDir = None,
@@ -41,14 +44,15 @@ def score(
     if any(single) if rows else not all(single):
         raise UsageError("Give either --input, or --character, --query and --reply.")
     _, settings = resolve(profile, workspace, assignments)
+    if cluster and not settings.cluster.address:
+        raise UsageError("--cluster needs cluster.address.")
     cases = _read(rows, settings) if rows else [_one(character, query, reply, settings)]
 
-    from pipelines import progress, scoring
+    from pipelines import scoring
 
-    scorer, which = scoring.scorer(settings, exact=exact, untrained=stock)
+    models, which = scoring.models(settings, untrained=stock)
     print(f"Scoring with {which}.", file=sys.stderr)
-    with progress.track("scoring", len(cases)) as advance:
-        scores = scorer.score_all(cases, advance)
+    scores = scoring.score(settings, models, cases, exact=exact, on_cluster=cluster)
     for case, found in zip(cases, scores, strict=True):
         for said, each in zip(case.replies, found, strict=True):
             print(_as_json(each) if as_json else _account(case, said, each))
@@ -73,11 +77,7 @@ def _read(path: Path, settings: "Settings") -> list["Case"]:
         if not row["name"]:
             raise UsageError(f"{source}: the row needs a 'name'.")
         table.append(row)
-    for column in (
-        "profile",
-        "query",
-        "reply",
-    ):  # An empty cell is a case like another, but not every cell.
+    for column in ("profile", "query", "reply"):  # One empty cell is a case like any other.
         if len(table) > 1 and not any(row[column] for row in table):
             raise UsageError(f"{path} has no '{column}'. It needs name, profile, query and reply.")
 
@@ -104,7 +104,8 @@ def _account(case: "Case", reply: str, found: "Score") -> str:
         f"delta-APC {found.delta_apc:+.2f}",
         *["          relevant  entailed  contradicted"] * bool(shown),
         *(
-            f"  {f.verdict:8}{f.relevance:8.2f}{f.entailed:10.2f}{f.contradicted:14.2f}  {f.statement}"
+            f"  {f.verdict:8}{f.relevance:8.2f}{f.entailed:10.2f}{f.contradicted:14.2f}  "
+            + f.statement
             for f in shown
         ),
         f"  Neither called for nor touched: {len(case.statements) - len(shown)} of "

@@ -1,90 +1,109 @@
-"""The Ray Train driver: `python -m pipelines.cluster.driver JOB.json ADDRESS`."""
+"""A job's driver: `python -m pipelines.cluster.driver JOB.json [LOCAL_RAY]`."""
 
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import ray
 import ray.train
-from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util import placement_group, remove_placement_group
 
+from pipelines.cluster import storage
 from pipelines.cluster.children import exit_with_parent
-from pipelines.cluster.job import Job
+from pipelines.cluster.job import DONE, ERROR, OBJECTIVES, Job
+from pipelines.errors import RunError
 from pipelines.memory import rare_collections, reusing_memory
 
-# Each starts an actor, which takes seconds. Workers read their own rows, and a local Ray leaves
-# nothing to clean, since it ends with the run.
-UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
-
-def _join(store: str, rank: int, size: int) -> None:
-    with rare_collections():
-        from torch import distributed
-
-    distributed.init_process_group(init_method=f"file://{store}", rank=rank, world_size=size)
-
-
-class FileRendezvous(Backend):
-    """Local workers meet through a file, because torch's TCP store listens on every interface."""
-
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        store = str(Path(tempfile.mkdtemp(dir=Path.home())) / "store")
-        size = len(worker_group)
-        ray.get([worker_group.execute_single_async(i, _join, store, i, size) for i in range(size)])
-
-
-class LoopbackConfig(BackendConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return FileRendezvous
-
-
-class LocalTrainer(DataParallelTrainer):
-    """What `TorchTrainer` builds on. With it, neither the driver nor the controller loads torch."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if type(each).__name__ not in UNUSED_CALLBACKS]
-
-
-def _work(config: dict[str, str]) -> None:
+def _train_worker(config: dict[str, str]) -> None:
     with rare_collections(), reusing_memory():
         import torch
         from ray.train.torch import get_device
 
-        from pipelines.cluster import stages
+        from pipelines.cluster import worker
 
         job, device = Job.model_validate_json(config["job"]), get_device()
-        if not job.settings.cluster.address:  # Ray would give each worker one thread.
-            torch.set_num_threads(max(job.threads // job.settings.cluster.workers, 1))
+        cluster = job.settings.cluster
+        torch.set_num_threads(
+            cluster.cpus if cluster.address else max(job.threads // job.workers, 1)
+        )
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        ray.train.report(stages.run(job, device))
+        worker.run(job, device)
 
 
-def main(job: Job, address: str) -> None:
-    exit_with_parent()
+def _train(job: Job) -> None:
     cluster = job.settings.cluster
-    ray.init(address=address)
-    with tempfile.TemporaryDirectory(dir=job.folder) as storage:
+    needs = {"CPU": cluster.cpus if cluster.address else 1} | ({"GPU": 1} if cluster.gpus else {})
+    # Checkpoints go to the job's folder, so Ray's own storage holds nothing to keep.
+    with tempfile.TemporaryDirectory() as unused:
         options: dict[str, Any] = {
             "train_loop_config": {"job": job.model_dump_json()},
             "scaling_config": ray.train.ScalingConfig(
-                num_workers=cluster.workers, use_gpu=cluster.gpus
+                num_workers=job.workers, use_gpu=cluster.gpus, resources_per_worker=needs
             ),
-            "run_config": ray.train.RunConfig(name=job.objective, storage_path=storage),
+            "run_config": ray.train.RunConfig(
+                name=job.work,
+                storage_path=unused,
+                failure_config=ray.train.FailureConfig(max_failures=cluster.retries),
+            ),
         }
         if cluster.address:
             from ray.train.torch import TorchTrainer
 
-            TorchTrainer(_work, **options).fit()
+            TorchTrainer(_train_worker, **options).fit()
         else:
-            LocalTrainer(_work, backend_config=LoopbackConfig(), **options).fit()
+            from pipelines.cluster.loopback import LocalTrainer, LoopbackConfig
+
+            LocalTrainer(_train_worker, backend_config=LoopbackConfig(), **options).fit()
+
+
+def _batch_worker(job: Job, number: int) -> None:
+    from pipelines.cluster import batch
+
+    try:
+        batch.work_on(job, number)
+    except RunError as error:
+        job.write(ERROR, str(error))
+
+
+def _spread(job: Job) -> None:
+    cluster = job.settings.cluster
+    needs = {"num_cpus": cluster.cpus, "num_gpus": int(cluster.gpus)}
+    task = ray.remote(_batch_worker).options(max_retries=cluster.retries, **needs)
+    ray.get([task.remote(job, number) for number in range(job.parts)])
+
+
+def _has_room(job: Job) -> bool:
+    """Ray would wait for ever. Asking also makes an autoscaler add nodes."""
+    cluster = job.settings.cluster
+    group = placement_group([{"CPU": cluster.cpus, "GPU": int(cluster.gpus)}] * job.workers)
+    if not (ready := bool(group.wait(cluster.wait_seconds))):
+        free = ray.available_resources()
+        job.write(
+            ERROR,
+            f"In {cluster.wait_seconds} s the cluster found no room for {job.workers} worker(s) of "
+            f"{cluster.cpus} CPU(s) and {int(cluster.gpus)} GPU(s). "
+            f"Free are {free.get('CPU', 0):g} and {free.get('GPU', 0):g}. "
+            "Lower cluster.workers, or raise cluster.wait_seconds.",
+        )
+    remove_placement_group(group)
+    return ready
+
+
+def main(description: str, local_ray: str | None = None) -> int:
+    job = Job.model_validate_json(storage.read(description) or "")
+    storage.remove(job.place(ERROR))
+    if local_ray:
+        exit_with_parent()
+    ray.init(address=local_ray or "auto")
+    if local_ray or _has_room(job):
+        (_train if job.work in OBJECTIVES else _spread)(job)
+    if job.read(ERROR) is not None:
+        return 1
+    job.write(DONE, "")
+    return 0
 
 
 if __name__ == "__main__":
-    main(Job.model_validate_json(Path(sys.argv[1]).read_bytes()), sys.argv[2])
+    sys.exit(main(*sys.argv[1:]))

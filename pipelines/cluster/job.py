@@ -1,29 +1,60 @@
-"""A training job, as it is handed to the driver and its workers."""
+"""A job, as it is handed to the driver and its workers. They and the asset meet in its folder."""
 
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from pydantic import BaseModel
 
+from pipelines.cluster import storage
 from pipelines.settings import Settings
 from pipelines.workspace import METRICS
 
+OBJECTIVES = ("sft", "dpo", "rapo")
+DESCRIPTION, OUTPUT, CHECKPOINTS = "job.json", "output", "checkpoints"
+DONE = "done"
+ERROR = "error.txt"  # The message of a failure that the user can mend.
+
 
 class Job(BaseModel):
-    objective: Literal["sft", "dpo", "rapo"]
-    start: str
-    rows: Path
-    discriminators: tuple[Path, Path] | None
-    folder: Path
-    output: Path
-    threads: int  # of this machine, which local workers divide
+    """`work` is an objective, or `module:function` to call on each of `parts` lists of items."""
+
+    asset: str
+    work: str
+    inputs: dict[str, str]  # paths, storage URLs or Hub names
+    folder: str
     settings: Settings
+    parts: int = 0
+    threads: int = 1  # of this machine, which local workers divide
 
     @property
-    def metrics_file(self) -> Path:
-        return self.folder / METRICS
+    def workers(self) -> int:
+        return self.parts or self.settings.cluster.workers
 
-    @property
-    def error_file(self) -> Path:
-        """Holds the message of a failure that the user can mend."""
-        return self.folder / "error.txt"
+    def place(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def read(self, name: str) -> str | None:
+        return storage.read(self.place(name))
+
+    def write(self, name: str, text: str) -> None:
+        storage.write(self.place(name), text)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in (self.read(METRICS) or "").splitlines()]
+
+    def local_inputs(self) -> dict[str, str]:
+        return {name: storage.fetched(place) for name, place in self.inputs.items()}
+
+    @contextmanager
+    def output(self) -> Iterator[Path]:
+        """A folder on this machine, whose files become the job's output."""
+        if not storage.is_url(self.folder):
+            yield Path(self.place(OUTPUT))
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+            storage.upload(Path(folder), self.place(OUTPUT))

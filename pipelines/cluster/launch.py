@@ -1,62 +1,90 @@
-"""Run a job's driver in a process of its own, and pass on the metrics that it logs.
+"""Run a job to its end, on the local Ray or on a cluster, and collect what it made."""
 
-Ray Train's `fit()` takes over its process's signals, so it must not run inside an asset.
-"""
-
-import os
-import subprocess
+import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
-from pipelines.cluster import children
-from pipelines.cluster.job import Job
-from pipelines.cluster.local import NO_TELEMETRY, LocalRay
+from pipelines.cluster import children, storage
+from pipelines.cluster.job import CHECKPOINTS, DESCRIPTION, DONE, ERROR, OUTPUT, Job
+from pipelines.cluster.local import LocalRay
 from pipelines.errors import RunError
-from pipelines.progress import Tracker
-from pipelines.workspace import read_metrics, write_text
+from pipelines.settings import Settings
+from pipelines.workspace import Workspace
 
 POLL_SECONDS = 0.5
+# While it runs, gives a function that says whether it still does. Leaving early stops it.
+Running = AbstractContextManager[Callable[[], bool]]
 
 
-def launch(
-    job: Job, local: LocalRay, track: Tracker, observe: Callable[[dict[str, Any]], None]
-) -> list[dict[str, Any]]:
-    """Returns every line of the job's metrics, those of earlier attempts included."""
-    cluster = job.settings.cluster
-    if cluster.address:
-        address, environment = cluster.address, dict(os.environ) | NO_TELEMETRY
-    else:
-        address, environment = local.connect(cpus=cluster.workers)
-    description, log = job.folder / "job.json", job.folder / "driver.log"
-    write_text(description, job.model_dump_json())
-    job.error_file.unlink(missing_ok=True)
-    earlier = len(read_metrics(job.metrics_file))
-
-    driver = children.start(
-        "pipelines.cluster.driver", [str(description), address], environment, log
-    )
-    with ExitStack() as stack:
-        stack.callback(children.stop, driver)
-        advance = None
-        for line in _follow(job, driver, earlier):
-            left = line["steps"] - line["step"] + 1
-            advance = advance or stack.enter_context(track("training", left))
-            advance(1)
-            observe(line)
-    if driver.returncode:
-        if job.error_file.exists():
-            raise RunError(job.error_file.read_text())
-        raise RunError(f"The {job.objective} job failed; see {log}. The next run continues it.")
-    return read_metrics(job.metrics_file)
+def describe(
+    asset: str, fingerprint: str, work: str, inputs: Mapping[str, str | Path], settings: Settings
+) -> Job:
+    """With `cluster.storage`, the inputs that are on this machine are uploaded."""
+    root = settings.cluster.address and settings.cluster.storage
+    places = {name: str(place) for name, place in inputs.items()}
+    folder = str(Workspace(settings.workspace).training_folder(asset, fingerprint))
+    if root:
+        folder = f"{root.rstrip('/')}/jobs/{asset}/{fingerprint}"
+        for name, place in places.items():
+            if Path(place).is_absolute():
+                shelf = f"{root.rstrip('/')}/inputs/{asset}/{name}"
+                places[name] = storage.published(Path(place), shelf)
+    return Job(asset=asset, work=work, inputs=places, folder=folder, settings=settings)
 
 
-def _follow(job: Job, driver: subprocess.Popen[bytes], seen: int) -> Iterator[dict[str, Any]]:
-    running = True
-    while running:
-        time.sleep(POLL_SECONDS)
-        running = driver.poll() is None
-        lines = read_metrics(job.metrics_file, seen)
-        seen += len(lines)
-        yield from lines
+def run(job: Job, local: LocalRay, watch: Callable[[], None]) -> None:
+    """`watch` is called again and again, and once more at the end."""
+    if job.read(DONE) is None:
+        job.write(DESCRIPTION, job.model_dump_json())
+        if job.settings.cluster.address:
+            from pipelines.cluster.submission import submitted
+
+            started: Running = submitted(job)
+        else:
+            started = _as_child(job, local)
+        with started as running:
+            while running():
+                watch()
+                time.sleep(POLL_SECONDS)
+    watch()
+    if job.read(DONE) is None:
+        log = job.place("driver.log")
+        failed = f"The job of {job.asset} failed; see {log}. The next run continues it."
+        raise RunError(job.read(ERROR) or failed)
+
+
+def collect(job: Job, folder: Path) -> None:
+    """The job's own copy stays until the asset is stored, so that a kill here loses nothing."""
+    output = job.place(OUTPUT)
+    if storage.is_url(output):
+        storage.download(output, folder)
+        storage.remove(job.place(CHECKPOINTS))
+        storage.remove_siblings(job.folder)
+    elif Path(output).exists():
+        linked(Path(output), folder)
+
+
+def linked(source: Path, folder: Path) -> None:
+    """The same files under a second name, where the file system can do that."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            Path(new).hardlink_to(old)
+        except OSError:
+            shutil.copy2(old, new)
+
+    shutil.copytree(source, folder, copy_function=link, dirs_exist_ok=True)
+
+
+@contextmanager
+def _as_child(job: Job, local: LocalRay) -> Iterator[Callable[[], bool]]:
+    """Ray Train's `fit()` takes over its process's signals, so it must not run inside an asset."""
+    address, environment = local.connect(cpus=job.workers)
+    arguments, log = [job.place(DESCRIPTION), address], Path(job.place("driver.log"))
+    driver = children.start("pipelines.cluster.driver", arguments, environment, log)
+    try:
+        yield lambda: driver.poll() is None
+    finally:
+        children.stop(driver)

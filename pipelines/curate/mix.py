@@ -6,6 +6,7 @@ from typing import Any
 
 from kskt import trace
 from pipelines import persona
+from pipelines.curate.selection import some
 from pipelines.curate.sieve import Sieve
 from pipelines.records import (
     Character,
@@ -52,15 +53,21 @@ def _exchange(message: str, reply: str) -> list[Turn]:
     return [Turn(speaker="user", text=message), Turn(speaker="character", text=reply)]
 
 
-def _conversations(step: Step) -> Iterator[Conversation]:
-    cast = {character.id: character for character in step.characters("train")}
+def held_out(step: Step) -> list[Conversation]:
+    """Some conversations of validation characters, for the validation loss."""
+    rows = _of_every_split(step, {c.id: c for c in step.characters("validation")})
+    return some((row for row in rows if row.character_id), step.settings.sft.validation_rows)
 
-    def made(
-        row: Dialogue | Derived, character: Character, turns: Sequence[Turn], **fields: Any
-    ) -> Conversation:
-        messages = persona.chat(character, turns, step.settings.persona)
-        return Conversation(messages=messages, **row.model_dump(include=LINEAGE), **fields)
 
+def _made(
+    step: Step, row: Dialogue | Derived, character: Character, turns: Sequence[Turn], **fields: Any
+) -> Conversation:
+    messages = persona.chat(character, turns, step.settings.persona)
+    return Conversation(messages=messages, **row.model_dump(include=LINEAGE), **fields)
+
+
+def _of_every_split(step: Step, cast: dict[str, Character]) -> Iterator[Conversation]:
+    """Dialogues and conflicts."""
     for dialogue in step.read("dialogues", Dialogue):
         if not any(turn.speaker == "character" for turn in dialogue.turns):
             continue
@@ -71,17 +78,22 @@ def _conversations(step: Step) -> Iterator[Conversation]:
             )
             yield Conversation(messages=messages, kind="general", **lineage)
         elif character := cast.get(dialogue.character_id):
-            yield made(dialogue, character, dialogue.turns, kind="dialogue")
+            yield _made(step, dialogue, character, dialogue.turns, kind="dialogue")
+    for conflict in step.read("conflicts", Conflict):
+        if character := cast.get(conflict.character_id):
+            turns = _exchange(conflict.message, conflict.reply)
+            yield _made(step, conflict, character, turns, kind="conflict")
+
+
+def _conversations(step: Step) -> Iterator[Conversation]:
+    cast = {character.id: character for character in step.characters("train")}
+    yield from _of_every_split(step, cast)
     for row in step.read("psy_cot_traces", Trace):
         if character := cast.get(row.character_id):
             turns = [*row.history, Turn(speaker="character", text=row.reply)]
             thought = trace.write(row.perception, row.empathy, row.logic)
-            yield made(row, character, turns, kind="trace", trace=thought)
+            yield _made(step, row, character, turns, kind="trace", trace=thought)
     for answer in step.read("dilemma_answers", DilemmaAnswer):
         if answer.preferred and (character := cast.get(answer.character_id)):
             turns = _exchange(answer.question, answer.text)
-            yield made(answer, persona.expanded(character, answer), turns, kind="dilemma")
-    for conflict in step.read("conflicts", Conflict):
-        if character := cast.get(conflict.character_id):
-            turns = _exchange(conflict.message, conflict.reply)
-            yield made(conflict, character, turns, kind="conflict")
+            yield _made(step, answer, persona.expanded(character, answer), turns, kind="dilemma")

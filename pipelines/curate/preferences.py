@@ -4,55 +4,60 @@ from collections import Counter
 from collections.abc import Iterator
 from operator import itemgetter
 
-import torch
-
 from kskt.loading import load
 from kskt.sampling import sample
 from pipelines import persona
+from pipelines.cluster.batch import Bench
 from pipelines.curate.sieve import Sieve
-from pipelines.memory import rare_collections, reusing_memory
-from pipelines.policy import Occasion, occasions, reward_from
+from pipelines.policy import Occasion, discriminators, occasions, reward_from
+from pipelines.progress import track
 from pipelines.records import Character, Derived, DilemmaAnswer, PreferencePair, digest
 from pipelines.step import Result, Step
 
 
 def build(step: Step) -> Result:
-    characters = step.characters("train")
+    if not step.settings.dpo.enabled:
+        return Result()
+    characters, options = step.characters("train"), step.settings.pairs
+    asked = occasions(step, characters, options.queries)
     sieve = Sieve[PreferencePair](step)
-    _rank_samples(step, occasions(step, characters, step.settings.pairs.queries), sieve)
-    sieve.kept += _dilemma_pairs(step, characters)
+    for pair in step.spread(
+        ranked, asked, model=str(step.path("kskt_sft")), **discriminators(step)
+    ):
+        too_close = (pair.margin or 0) <= options.margin
+        sieve.add(pair, f"the scores differ by {options.margin} or less" if too_close else None)
+    sieve.kept += _dilemma_pairs(step, characters) if options.dilemmas else []
     return Result(sieve.kept, sieve.rejected, dict(Counter(pair.kind for pair in sieve.kept)))
 
 
-@rare_collections()
-@reusing_memory()
-def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair]) -> None:
-    options, sampling = step.settings.pairs, step.settings.sampling
-    model, renderer = load(step.path("kskt_sft"))
-    torch.manual_seed(step.settings.training.seed)
-    with step.track("sampling", len(asked)) as advance:
+def ranked(bench: Bench, items: list[Occasion]) -> list[PreferencePair]:
+    """For each query, the best of the model's finished replies, and the worst of all."""
+    settings, (model, renderer) = bench.settings, load(bench.inputs["model"])
+    with track("sampling", len(items)) as advance:
         groups = sample(
             model,
             renderer,
-            [renderer.prompt(persona.plain(occasion.prompt)) for occasion in asked],
-            count=options.samples,
+            [renderer.prompt(persona.plain(occasion.prompt)) for occasion in items],
+            count=settings.pairs.samples,
+            seeds=[int(digest(settings.training.seed, each.query.id)[:12], 16) for each in items],
             advance=advance,
-            **sampling.model_dump(exclude={"think"}),
+            **settings.sampling.model_dump(exclude={"think"}),
         )
-    reward = reward_from(step.settings, step.path("relevance_model"), step.path("nli_model"))
     answered = [
         (occasion.name, occasion.statements, occasion.query.text, list(map(renderer.read, group)))
-        for occasion, group in zip(asked, groups, strict=True)
+        for occasion, group in zip(items, groups, strict=True)
     ]
-    with step.track("ranking", len(asked)) as advance:
-        rewards = reward.of_groups(answered, advance)
-        for occasion, group, (*_, replies), scores in zip(
-            asked, groups, answered, rewards, strict=True
-        ):
-            ranked = sorted(zip(scores, replies, group, strict=True), key=itemgetter(0))
-            finished = [entry for entry in ranked if entry[2][-1] == renderer.terminator]
-            (low, worst, _), (high, best, _) = ranked[0], (finished or ranked)[-1]
-            pair = PreferencePair(
+    with track("ranking", len(items)) as advance:
+        rewards = reward_from(settings, bench.inputs).of_groups(answered, advance)
+    pairs = []
+    for occasion, group, (*_, replies), scores in zip(
+        items, groups, answered, rewards, strict=True
+    ):
+        order = sorted(zip(scores, replies, group, strict=True), key=itemgetter(0))
+        finished = [entry for entry in order if entry[2][-1] == renderer.terminator]
+        (low, worst, _), (high, best, _) = order[0], (finished or order)[-1]
+        pairs.append(
+            PreferencePair(
                 **occasion.query.model_dump(include={"character_id", "source"}),
                 id=digest(occasion.query.id, "apc"),
                 kind="apc",
@@ -61,8 +66,8 @@ def _rank_samples(step: Step, asked: list[Occasion], sieve: Sieve[PreferencePair
                 rejected=worst.reply,
                 margin=high - low,
             )
-            too_close = high - low <= options.margin
-            sieve.add(pair, f"the scores differ by {options.margin} or less" if too_close else None)
+        )
+    return pairs
 
 
 def _dilemma_pairs(step: Step, characters: list[Character]) -> Iterator[PreferencePair]:

@@ -19,7 +19,7 @@ from pipelines.evaluate.results import (
 from pipelines.evaluate.statistics import compare
 from pipelines.memory import rare_collections, reusing_memory
 from pipelines.persona import plain
-from pipelines.policy import Occasion, occasions, reward_from
+from pipelines.policy import Occasion, discriminators, occasions, reward_from
 from pipelines.records import SplitName
 from pipelines.settings import Settings
 from pipelines.step import Result, Step
@@ -76,7 +76,7 @@ def build(step: Step) -> Result:
         cases = [Case(*group[:3], [c.reply for c in group[3]]) for group in answered]
         judged = judge_from(settings).score_all(cases, advance)
     with step.track("rewarding", len(asked)) as advance:
-        reward = reward_from(settings, step.path("relevance_model"), step.path("nli_model"))
+        reward = reward_from(settings, discriminators(step))
         rewarded = reward.of_groups(answered, advance)
 
     names = [name for name in METRICS if name != "well_formed_trace" or settings.sampling.think]

@@ -4,7 +4,7 @@ from pipelines.curate.checks import Check, Finding
 from pipelines.evaluate.results import Evaluation
 from pipelines.operate import releases
 from pipelines.settings import Settings
-from pipelines.workspace import Manifest, Workspace, files_digest
+from pipelines.workspace import Manifest, Workspace, folder_version
 
 
 def _student_used(manifest: Manifest, *_: object) -> Finding:
@@ -33,10 +33,7 @@ def _release_whole(_: Manifest, workspace: Workspace, __: Settings) -> Finding:
     if not (release := releases.current(workspace)):
         return Finding(False, "Nothing has been released.", {})
     added = ("README.md", "manifest.json", releases.RECORD)
-    files = releases.folder(workspace, release.number).rglob("*")
-    whole = release.candidate == files_digest(
-        sorted(file for file in files if file.is_file() and file.name not in added)
-    )
+    whole = release.candidate == folder_version(releases.folder(workspace, release.number), *added)
     said = "is the checkpoint that was evaluated" if whole else "has been altered"
     return Finding(whole, f"Release {release.number} {said}.", {})
 

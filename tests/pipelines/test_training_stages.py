@@ -7,14 +7,14 @@ from kskt.lora import add_lora
 from kskt.training import schedule
 from kskt.training.loop import LoopOptions, train
 from kskt.training.sft import SFT
-from pipelines.cluster.stages import _frozen_copy
+from pipelines.cluster.worker import frozen_copy
 from tests import tiny
 
 
 def test_a_reference_that_shares_weights_stays_as_it_was_while_lora_trains(tmp_path):
     model = tiny.kskt()
     before = copy.deepcopy(model.state_dict())
-    reference = _frozen_copy(model, share_weights=True)
+    reference = frozen_copy(model, share_weights=True)
     add_lora(model, 2)
     examples = Renderer(tiny.tokenizer()).examples(tiny.chat("Hi", "Hello"))
     plan = schedule.one_phase("sft", 1, 1, 2, 1e-2, 0)

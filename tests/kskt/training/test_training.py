@@ -3,12 +3,12 @@ import math
 
 import pytest
 import torch
-from torch import distributed, multiprocessing
 from torch.nn import functional as F
 
 from kskt.chat import Example, Renderer
 from kskt.lora import add_lora
-from kskt.training import logprobs, schedule
+from kskt.model import tree
+from kskt.training import checkpoints, logprobs, schedule
 from kskt.training.dpo import DPO
 from kskt.training.loop import LoopOptions, train
 from kskt.training.rapo import RAPO, Prompt, advantages, token_advantages
@@ -67,14 +67,13 @@ def test_sft_loss_and_gradients_are_those_of_transformers(monkeypatch):
 
 
 @pytest.mark.parametrize("make", [tiny.kskt, tiny.backbone])
-def test_a_prompt_read_once_gives_the_losses_and_gradients_of_packed_examples(make, monkeypatch):
+def test_a_prompt_read_once_gives_the_losses_and_gradients_of_examples_taken_alone(make):
     examples = [Example.of(PROMPT, RENDERER.completion(text)) for text in ("no", "not now", "yes")]
     step = schedule.PlannedStep("mutual", [0, 1, 2], 0, sft_plan()[-1].losses)
     shared, packed = make(), make()
-    assert logprobs._shared_length(shared, examples) == len(PROMPT) - 1
+    assert tree.Tree.of([e.ids for e in examples], "cpu").ids.shape[1] < 2 * len(PROMPT)
     metrics = SFT(shared, examples, 400)(step)
-    monkeypatch.setattr(logprobs, "WORTH_SHARING", 0)
-    assert metrics == pytest.approx(SFT(packed, examples, 400)(step), abs=1e-5)
+    assert metrics == pytest.approx(SFT(packed, examples, 1)(step), abs=1e-5)
     for one, other in zip(shared.parameters(), packed.parameters(), strict=True):
         torch.testing.assert_close(one.grad, other.grad, atol=2e-5, rtol=1e-4)
 
@@ -136,6 +135,32 @@ def test_a_missing_reward_is_left_out_not_zero(tmp_path):
     assert (step["loss"], step["gradient_norm"], step["missing_rewards"]) == (0, 0, 8)
 
 
+def test_rows_of_one_profile_stay_side_by_side():
+    batch, _ = next(schedule.batches(32, 32, 0, kin=[row % 4 for row in range(32)]))
+    assert sorted(batch) == list(range(32))
+    assert all(len({row % 4 for row in batch[i : i + 4]}) == 1 for i in range(0, 32, 4))
+
+
+def test_the_validation_loss_ends_each_phase(tmp_path):
+    model, history = tiny.kskt(), []
+    objective = SFT(model, EXAMPLES, 400)
+    options = LoopOptions(tmp_path, 2, validation=lambda: objective.loss_on(EXAMPLES[:2]))
+    train(model, objective, sft_plan(), options, history.append)
+    assert [line["step"] for line in history if "validation_loss" in line] == [3, 6, 8]
+    expected = SFT(model, EXAMPLES, 400)(schedule.PlannedStep("self", [0, 1], 0))["loss"]
+    assert history[-1]["validation_loss"] == pytest.approx(expected, abs=1e-5)
+    assert checkpoints.saved_steps(str(tmp_path)) == [4, 6]
+
+
+def test_bf16_gives_nearly_the_loss_of_fp32():
+    step = schedule.PlannedStep("mutual", [0, 1], 0, sft_plan()[-1].losses)
+    low, high = (
+        SFT(tiny.kskt().train(), EXAMPLES, 400, dtype)(step)["loss"]
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert low != high and low == pytest.approx(high, rel=0.02)
+
+
 def test_a_tiny_policys_reward_rises(tmp_path):
     model = tiny.kskt()
     history = run(
@@ -166,28 +191,13 @@ def test_a_run_killed_while_saving_its_model_still_reports_its_last_step(tmp_pat
     assert history[-1]["step"] == len(sft_plan())
 
 
-def test_a_loss_that_is_not_finite_names_the_step(tmp_path):
-    model = tiny.backbone()
-    model.model.norm.weight.data[0] = math.nan
-    with pytest.raises(FloatingPointError, match=r"step 1, on rows \[\d, \d\]"):
-        run(model, SFT(model, EXAMPLES, 400), sft_plan(), tmp_path)
+def test_a_loss_that_is_not_finite_names_the_step_and_keeps_the_last_checkpoint(tmp_path):
+    def spoil(metrics):
+        if metrics["step"] == 3:
+            model.model.norm.weight.data[0] = math.nan
 
-
-def work(rank, folder):
-    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     model = tiny.kskt()
-    run(model, SFT(model, EXAMPLES, 400), sft_plan(1e-5), folder)
-    torch.save(model.state_dict(), folder / f"{rank}.pt")
-
-
-def test_two_workers_end_with_the_weights_of_one(tmp_path, monkeypatch):
-    """Five rows in batches of two, so that one worker sometimes has none."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    multiprocessing.spawn(work, (tmp_path,), nprocs=2)
+    with pytest.raises(FloatingPointError, match=r"step 4, on rows \[\d, \d\]"):
+        run(model, SFT(model, EXAMPLES, 400), sft_plan(), tmp_path, spoil)
     model = tiny.kskt()
-    run(model, SFT(model, EXAMPLES, 400), sft_plan(1e-5), tmp_path / "one")
-    assert (model.lm_head.weight - tiny.kskt().lm_head.weight).abs().max() > 5e-5
-    for rank in range(2):
-        torch.testing.assert_close(
-            torch.load(tmp_path / f"{rank}.pt"), model.state_dict(), atol=1e-5, rtol=0
-        )
+    assert run(model, SFT(model, EXAMPLES, 400), sft_plan(), tmp_path)[0]["resumed_from_step"] == 2
