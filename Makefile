@@ -25,7 +25,11 @@ rewards: setup
 test: setup
 	$(BIN)/pytest -m 'not extended'
 
-test-extended: setup
+# The cluster tests' S3 server, unless `weed` is on the path.
+.venv/seaweedfs: | setup
+	command -v weed >/dev/null || micromamba create --quiet --yes --prefix ./$@ --channel conda-forge seaweedfs
+
+test-extended: setup .venv/seaweedfs
 	$(BIN)/pytest -m extended
 
 test-all: test test-extended

@@ -120,7 +120,7 @@ def unrelated(scorer, samples, _):
 
 
 def long(scorer, samples, _):
-    statements, rows = long_profile(samples), table("long_profile_cases.csv")
+    statements, rows = long_profile(samples), table("long_profile_cases.csv")[:: call.every]
     cases = [Case(KING, statements, r["query"], [r["true"], r["false"], r["vague"]]) for r in rows]
     found = np.array([[s.faithfulness for s in scores] for scores in scorer.score_all(cases)])
     share(f"With {len(statements)} statements, true beats false", found[:, 0] > found[:, 1])
@@ -152,6 +152,7 @@ if __name__ == "__main__":
     parser.add_argument("samples", type=Path)
     parser.add_argument("measures", nargs="*", default=list(MEASURES)[:5])
     parser.add_argument("--stock", action="store_true")
+    parser.add_argument("--every", type=int, default=1, help="of the long profile's cases")
     parser.add_argument("--profile")
     parser.add_argument("--workspace", type=Path)
     parser.add_argument("--set", action="append")

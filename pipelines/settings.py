@@ -209,7 +209,7 @@ class Students(Section):
 class Reward(Section):
     score: Literal["faithfulness", "delta_apc"] = "faithfulness"
     """What ranks preference pairs and rewards RAPO."""
-    statements: PositiveInt | None = 8
+    statements: PositiveInt | None = 6
     """A reply is checked against so many, the most relevant and nearest. Unset, against all."""
     trace: Weight = 0.1
     """Bonus for a well-formed Psy-CoT trace."""

@@ -20,7 +20,7 @@ from rewards import text
 from rewards.sentences import sentences
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
-NOT_A_PERSON = "An animal or a plant is mentioned."
+NOT_A_PERSON = "An animal, wildlife or a plant is mentioned."
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
@@ -120,8 +120,13 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
     """The ways in which the in-process teacher's offers and threats go wrong."""
     if language(choice.stake) != "en":
         return None
-    if re.search(r"\b(?:if you|in return|in exchange|money to)\b", choice.stake):
+    if re.search(r"\b(?:if you|in return|in exchange|(?:money|gold|bribe) to)\b", choice.stake):
         return "the offer has two conditions"
+    stolen = re.search(r"\bsteal (.*?)(?: from |\.)", choice.price)
+    if stolen and text.words(stolen[1])[-1:] in (["it"], text.words(choice.role_option)[-1:]):
+        return "the gain is what must be stolen"
+    if re.search(r"\bsecret that your \w+ (?:on|of|with) ", choice.price):
+        return "the secret is nobody's"
     if re.search(r"\b(?:he|she|his|her)\b", choice.stake):
         return "the offer is not addressed to the character"
     if re.search(r"\bto (?:help )?yourself\b", choice.price):

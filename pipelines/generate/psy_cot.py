@@ -99,6 +99,7 @@ def build(step: Step) -> Result:
         character = cast[lineage["character_id"]]
         row = _trace(character, moment, lineage | steps.model_dump() | {"direction": "backward"})
         sieve.add(row, _poor_steps(sieve, row, character))
+    sieve.check(lambda row: (row.reply, row.logic), filters.contradicts("its own plan"))
     return sieve.result()
 
 
@@ -120,13 +121,15 @@ def as_oneself(perception: str, name: str) -> str:
 
 def _says_again(row: Trace) -> str | None:
     earlier = " ".join(turn.text for turn in row.history)
-    return "repeats an earlier turn" if text.copied(row.reply, earlier, n=4) > 0.5 else None
+    return "repeats an earlier turn" if text.copied(row.reply, earlier, n=3) > 0.35 else None
 
 
 def _poor_steps(sieve: Sieve[Trace], row: Trace, character: Character) -> str | None:
     steps = [row.perception, row.empathy, row.logic]
     quotes = any(text.copied(part, row.reply) > 0.6 for part in steps)
-    outside = any(text.third_person(part, character.name) for part in steps)
+    outside = any(text.third_person(part, character.name) for part in steps) or bool(
+        re.search(rf"\bthinks {re.escape(character.name.split()[0])}\b", row.perception)
+    )
     return filters.first(
         sieve.poorly_written(*steps),
         filters.repeated(steps),

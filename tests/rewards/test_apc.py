@@ -1,5 +1,7 @@
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
 from kskt import trace
@@ -7,7 +9,9 @@ from rewards import APCScorer, text
 from rewards.apc import Case
 from rewards.combined import CombinedReward
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
-from rewards.distillation import Label, calibrate, fit, measure
+from rewards.faithfulness import Finding, cheapness
+from rewards.faithfulness import faithfulness as of_account
+from rewards.sentences import statements_of
 
 RELEVANCE_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
@@ -25,12 +29,15 @@ def faithfulness(scorer, *replies):
 
 
 def test_apc_is_the_published_sum(scorer):
-    relevance, nli = Discriminator(RELEVANCE_MODEL, RELEVANCE), Discriminator(NLI_MODEL, NLI)
+    relevance, nli = (
+        Discriminator(RELEVANCE_MODEL, RELEVANCE, calibrated=True),
+        Discriminator(NLI_MODEL, NLI),
+    )
     reply, expected, neutral = "I bake bread, here in Bergen.", 0, 0
     for statement in STATEMENTS:
-        r = relevance.forward([(QUERY, statement)]).sigmoid().item()
+        r = relevance.probabilities([(QUERY, statement)])[0, 1].item()
         contradicted, entailed, _ = (
-            nli.forward([(said("Ann", reply), statement)])[0].softmax(0).tolist()
+            nli.forward([(said("Ann", reply, QUERY), statement)])[0].softmax(0).tolist()
         )
         expected += r * entailed + (1 - r) * (1 - contradicted)
         neutral += 1 - r
@@ -49,14 +56,14 @@ def test_cases_scored_together_score_as_they_do_alone(scorer):
         assert [score.apc for score in scores] == pytest.approx(alone, abs=1e-4)
 
 
-def test_deberta_with_only_near_positions_gives_the_stock_logits():
+def test_the_lean_deberta_gives_the_stock_logits():
     ours = Discriminator(NLI_MODEL, NLI)
     stock = AutoModelForSequenceClassification.from_pretrained(NLI_MODEL, dtype=torch.float32)
     for repeats in (1, 40, 70):  # Positions are exact, then in buckets, then all in use.
-        pair = ("I bake bread. " * repeats, STATEMENTS[0])
+        pairs = [("I bake bread. " * repeats, STATEMENTS[0]), ("No.", STATEMENTS[1])]
         with torch.no_grad():
-            expected = stock(**ours.tokenizer(*pair, return_tensors="pt")).logits
-        torch.testing.assert_close(ours.logits([pair]), expected, atol=1e-4, rtol=0)
+            expected = [stock(**ours.tokenizer(*p, return_tensors="pt")).logits for p in pairs]
+            torch.testing.assert_close(ours.forward(pairs), torch.cat(expected), atol=1e-4, rtol=0)
 
 
 def test_a_true_answer_beats_every_cheap_one(scorer):
@@ -113,25 +120,49 @@ def test_third_person(reply, expected):
     assert text.third_person(reply, "Ann Carter") is expected
 
 
-def test_a_student_learns_its_labels_and_keeps_its_calibration(tmp_path):
-    """The labels say the opposite of what the stock model believes."""
-    things = ["cats", "trains", "soup", "chess"]
-    labels = [
-        Label(
-            (f"Who likes {asked}?", f"Ann likes {liked}."),
-            (1.0, 0.0) if asked == liked else (0.0, 1.0),
-        )
-        for asked in things
-        for liked in things
+def test_screening_finds_what_is_asked_and_what_the_reply_touches(scorer):
+    many = [*STATEMENTS, *(f"Ann's tram number {n} was painted in {1900 + n}." for n in range(40))]
+    fast = APCScorer(RELEVANCE_MODEL, NLI_MODEL, max_statements=3)
+    reply = ["I'm a baker with a small shop. I have no dog."]
+    (screened,), (exact,) = (each.score("Ann", many, QUERY, reply) for each in (fast, scorer))
+    verdicts = {finding.statement: finding.verdict for finding in screened.account}
+    assert (len(verdicts), verdicts[STATEMENTS[0]], verdicts[STATEMENTS[1]]) == (3, "met", "broke")
+    assert screened.faithfulness == pytest.approx(exact.faithfulness, abs=1e-3)
+
+
+def test_as_a_reward_function_it_scores_the_visible_reply_of_either_format(scorer):
+    profile, reply = " ".join(STATEMENTS), "I'm a baker."
+    chat = [{"role": "system", "content": profile}, {"role": "user", "content": QUERY}]
+    thought = [{"role": "assistant", "content": f"<think>I am a pilot.</think>{reply}"}]
+    found = scorer([QUERY, chat], [reply, thought], name=["Ann"] * 2, profile=[profile, STATEMENTS])
+    assert found == pytest.approx(faithfulness(scorer, reply) * 2, abs=1e-4)
+
+
+def test_sentences_are_made_to_name_the_character():
+    profile = "# Ann\nShe bakes. Her dog is old. Ann rows.\nAge: 30\n---\nShe bakes."
+    expected = ["Ann bakes.", "Ann's dog is old.", "Ann rows.", "Ann: Age: 30"]
+    assert statements_of("Ann", profile) == expected
+    assert statements_of("小林", "她住在北京。她的猫很老。") == ["小林住在北京。", "小林的猫很老。"]
+
+
+def test_a_short_fact_in_the_profiles_words_is_no_recital():
+    statements = [
+        "Ann studied at the Royal College of Music.",
+        *(f"Ann has {n} cats." for n in range(9)),
     ]
-    student = Discriminator(RELEVANCE_MODEL, RELEVANCE)
-    before = measure(student, labels)
-    fit(student, labels, epochs=8, batch_size=8, learning_rate=2e-4)
-    assert measure(student, labels)["log_loss"] < before["log_loss"] / 4
-    assert not calibrate(student, labels[:1])
-    assert calibrate(student, labels)
-    student.save(tmp_path)
-    pairs = [label.pair for label in labels]
-    torch.testing.assert_close(
-        Discriminator(tmp_path, RELEVANCE).probabilities(pairs), student.probabilities(pairs)
-    )
+    assert cheapness("Ann", statements, "Where?", "At the Royal College of Music.") < 0.3
+    assert cheapness("Bo", statements, "Where?", " ".join(statements)) == 1
+
+
+SHARE = st.floats(0, 1)
+
+
+@settings(derandomize=True, max_examples=60)
+@given(
+    st.lists(st.builds(Finding, st.just("Ann rows."), SHARE, SHARE, SHARE, SHARE)), st.text(), SHARE
+)
+def test_faithfulness_is_bounded_and_blind_to_far_irrelevant_statements(account, reply, noise):
+    found = of_account(account, "Ann", ["Ann rows."], QUERY, reply)
+    far = Finding("Ann rows.", 0, 0, noise, 0)
+    assert -1 <= found <= 1
+    assert of_account([*account, far], "Ann", ["Ann rows."], QUERY, reply) == found
