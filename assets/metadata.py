@@ -46,6 +46,7 @@ def of_result(manifest: Manifest, workspace: Workspace, *, built: bool) -> dict[
         shown["sample_rows"] = _table({k: _cell(v) for k, v in r.items()} for r in rows.to_dicts())
     if reasons := details.pop("reasons", None):
         shown["quarantine_reasons"] = _table({"reason": r, "rows": n} for r, n in reasons.items())
+    shown |= {name: _table(rows) for name, rows in details.pop("tables", {}).items() if rows}
     if curves := details.pop("curves", None):
         shown["curves"] = dg.MetadataValue.md(f"![Training curves]({plots.curves(curves)})")
     if bins := details.pop("reliability", None):

@@ -43,6 +43,10 @@ TRAINING_SETTINGS = (
 )
 LABELLING = "pipelines/sources/*.py"
 FILE_SETTINGS = ("curation.evaluation_sets", "labels.train", "labels.check")
+JUDGING = " ".join(
+    f"pipelines/evaluate/{name}.*"
+    for name in ("cases", "internals", "judge", "marking", "players", "questions", "statistics")
+)
 SCORING = "characters splits statements queries relevance_model nli_model"
 
 
@@ -168,7 +172,7 @@ STAGES = {
             "psy_cot",
             "Perception, empathy and logic before a training character's reply.",
             "generate.psy_cot:build",
-            inputs="characters splits queries dialogues",
+            inputs="characters splits statements queries dialogues",
             settings="psy_cot persona",
             prompts="psy_cot_forward psy_cot_backward",
             record=records.Trace,
@@ -298,9 +302,10 @@ STAGES = {
             "release",
             "The candidate against its backbone, on validation and test characters.",
             "evaluate.evaluation:build",
-            inputs=f"kskt_rapo {SCORING}",
+            inputs=f"kskt_rapo conflicts dilemmas {SCORING}",
             settings="evaluation model.backbone sampling reward persona",
-            code=f"{SAMPLING} pipelines/evaluate/statistics.py",
+            prompts="judge_claim",
+            code=f"{SAMPLING} {JUDGING}",
         ),
         Stage(
             "report",
@@ -308,7 +313,7 @@ STAGES = {
             "The evaluation as one HTML page.",
             "evaluate.report:build",
             inputs="evaluation",
-            code="pipelines/evaluate/report.html pipelines/evaluate/results.py",
+            code="pipelines/evaluate/report.html pipelines/evaluate/results.py pipelines/plots.py",
         ),
         Stage(
             "released_model",

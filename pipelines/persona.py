@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from pipelines import settings
-from pipelines.records import Character, DilemmaAnswer, Message, Turn
+from pipelines.records import Character, Dilemma, DilemmaAnswer, Message, Turn
 from rewards import embedder
 from rewards.sentences import sentences
 
@@ -37,9 +37,9 @@ def profile_for(character: Character, query: str, options: settings.Persona) -> 
     return " ".join(parts[index] for index in sorted(kept))[: options.max_chars]
 
 
-def expanded(character: Character, answer: DilemmaAnswer) -> Character:
+def expanded(character: Character, row: Dilemma | DilemmaAnswer) -> Character:
     """The character as the dilemma's writer knew them."""
-    return character.model_copy(update={"profile": answer.expanded_profile or character.profile})
+    return character.model_copy(update={"profile": row.expanded_profile or character.profile})
 
 
 def as_messages(turns: Sequence[Turn]) -> list[Message]:

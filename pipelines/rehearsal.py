@@ -28,22 +28,22 @@ SOURCES = {"characters": "id", "dialogues": "character_id", "splits": "character
 
 
 @contextmanager
-def _scratch(settings: Settings, kind: type[Teacher]) -> Iterator[Runner]:
+def scratch(settings: Settings, kind: type[Teacher]) -> Iterator[Runner]:
     real = Workspace(settings.workspace)
     with TemporaryDirectory(prefix="kskt-") as folder:
-        scratch = Workspace(Path(folder))
+        other = Workspace(Path(folder))
         if real.split_ledger.exists():
-            shutil.copy(real.split_ledger, scratch.split_ledger)
-        cache = real.teacher_cache if real.marker.exists() else scratch.teacher_cache
-        yield Runner(settings, scratch, kind(settings, cache, progress.track))
+            shutil.copy(real.split_ledger, other.split_ledger)
+        cache = real.teacher_cache if real.marker.exists() else other.teacher_cache
+        yield Runner(settings, other, kind(settings, cache, progress.track))
 
 
 def estimate(settings: Settings, stale: Sequence[Stage]) -> dict[str, Usage]:
     """What each of the stale assets that the teacher writes would use."""
     real, found = Workspace(settings.workspace), {}
-    if not (written := [stage.name for stage in stale if stage.uses_teacher]):
+    if not (written := [stage.name for stage in stale if stage.uses_teacher and stage.record]):
         return {}
-    with _scratch(settings, Estimator) as runner:
+    with scratch(settings, Estimator) as runner:
         for stage in with_upstream(written):
             if manifest := real.current(stage.name):
                 shutil.copytree(real.folder(manifest), runner.workspace.folder(manifest))
@@ -64,7 +64,7 @@ class Preview(NamedTuple):
 def preview(settings: Settings, asset: str, count: int) -> Preview:
     """The asset for some training characters. A later run reuses the answers."""
     requests = 0
-    with Workspace(settings.workspace).lock(), _scratch(settings, Teacher) as runner:
+    with Workspace(settings.workspace).lock(), scratch(settings, Teacher) as runner:
         store = runner.workspace
         paths = {s.name: store.path(runner.materialize(s)[0]) for s in with_upstream(SOURCES)}
         trained = [row for row in read(paths["splits"], Split) if row.split == "train"]

@@ -19,6 +19,7 @@ from pipelines.records import Stance
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 Repeats = Annotated[float, Field(ge=0, le=100)]
+Suite = Literal["conflicts", "dilemmas", "refusal", "general", "internals", "seen"]
 Service = Literal["openai", "vllm", "llama.cpp", "ollama", "openrouter", "deepseek"]
 
 
@@ -350,7 +351,13 @@ class Tracking(Section):
 
 class Evaluation(Section):
     judge: str = "facebook/bart-large-mnli"
-    """The NLI model that judges faithfulness. Keep it apart from the labeller and the student."""
+    """The NLI model that judges. Keep it apart from the labeller and the student."""
+    outside_judge: bool = True
+    """An outside teacher judges instead. `teacher.tasks.judge_claim.model` picks its model."""
+    suites: list[Suite] = ["general"]
+    """Besides faithfulness: conflicts, dilemmas, refusal, general, internals, seen."""
+    key_variable: str = "KSKT_API_KEY"
+    """The environment variable that holds the key of an endpoint under test."""
     relevance: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
     """The untrained cross-encoder that picks the statements for the judge."""
     statements: PositiveInt = 3

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -42,13 +42,18 @@ class Case(NamedTuple):
     history: Sequence[str] = ()
 
 
+class Judge(Protocol):
+    def probabilities(self, pairs: Sequence[Pair]) -> Tensor:
+        """[pairs, 3]: that each premise entails, is neutral to, and contradicts its statement."""
+
+
 class APCScorer:
     __name__ = "faithfulness"  # TRL logs a reward function under its name.
 
     def __init__(
         self,
         relevance: str | Path = stock.RELEVANCE,
-        nli: str | Path = stock.NLI,
+        nli: str | Path | Judge = stock.NLI,
         *,
         embedder: str = stock.EMBEDDER,
         max_statements: int | None = None,
@@ -60,7 +65,9 @@ class APCScorer:
         irrelevant and neutral. `low_precision` runs NLI in int8 on a CPU and in bf16 on a GPU.
         """
         self._relevance = Discriminator(relevance, RELEVANCE, calibrated=True)
-        self._nli = Discriminator(nli, NLI, fast=low_precision, calibrated=True)
+        if isinstance(nli, str | Path):
+            nli = Discriminator(nli, NLI, fast=low_precision, calibrated=True)
+        self._nli = nli
         self._embedder = embedders.shared(embedder)
         self._most = max_statements
 

@@ -9,6 +9,10 @@ from rewards import text
 # The splitter's time grows with the square of its input, so it gets a long line in parts.
 LONGEST_LINE = 5000
 CHINESE = re.compile(r"[。！？]")
+YOU_ARE = re.compile(r"You(?: are|['’]re) (.*)")
+FORMS = {" are": " is", "'re": " is", "’re": " is", " were": " was", " have": " has", "r": "'s"}
+FORMS[""] = ""
+YOU = re.compile(rf"""(?P<quoted>"[^"]*"|“[^”]*”)|\byou(?P<form>{"|".join(FORMS)})\b""", re.I)
 PRONOUN = re.compile(r"(?:(He|She)|His|Her)(?= )|([他她])(?!们)")
 
 
@@ -32,8 +36,26 @@ def without_headings(profile: str) -> str:
 
 def statements_of(name: str, profile: str) -> list[str]:
     """With no teacher to rewrite them: the profile's sentences, each made to name the character."""
-    parts = filter(text.words, sentences(without_headings(profile)))
-    return list(dict.fromkeys(named(name, part) for part in parts))
+    parts = list(filter(text.words, sentences(without_headings(profile))))
+    you = name if _addresses(name, parts) else "the user"
+    return list(dict.fromkeys(named(name, _without_you(part, you)) for part in parts))
+
+
+def _addresses(name: str, parts: list[str]) -> bool:
+    """Whether "you" is the character, as in a system prompt, and not the user, as on a card."""
+    openings = [match[1] for part in parts if (match := YOU_ARE.match(part))]
+    if any(set(text.words(opening)[:2]) & set(text.words(name)) for opening in openings):
+        return True
+    return bool(openings) and not any(text.third_person(part, name) for part in parts)
+
+
+def _without_you(sentence: str, who: str) -> str:
+    """To an NLI model, a statement's "you" is whoever the reply speaks to. Quotations stay."""
+
+    def replaced(match: re.Match[str]) -> str:
+        return match["quoted"] or (who or "you") + FORMS[(match["form"] or "").lower()]
+
+    return YOU.sub(replaced, sentence).replace(f"{who} is {who}, ", f"{who} is ", 1)
 
 
 def named(name: str, sentence: str) -> str:

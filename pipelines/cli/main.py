@@ -6,6 +6,7 @@ import typer
 
 from pipelines.cli import (
     chat,
+    evaluate,
     export,
     init,
     inspect,
@@ -45,6 +46,7 @@ for command in (
     operate.clean,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 def main() -> None:

@@ -37,6 +37,7 @@ def show(workspace: Workspace, ran: Collection[str], call: Call) -> None:
         console.print(
             "", evaluation.verdict, "", _figures(evaluation), "", _replies(evaluation), sep="\n"
         )
+        lines += evaluation.caveats
     if "released_model" in done:
         decision = done["released_model"].details
         kept = "Not released, but kept for `kskt chat`."
@@ -75,7 +76,9 @@ def _figures(evaluation: Evaluation) -> Table:
 def _replies(evaluation: Evaluation) -> Table:
     """One prompt of each of the first characters, whatever its score."""
     made = table("Query", "Backbone", "Candidate")
-    each = {e.name: e for e in evaluation.exchanges if e.split == "test"}
+    each = {
+        e.name: e for e in evaluation.exchanges if (e.split, e.suite) == ("test", "faithfulness")
+    }
     for e in list(each.values())[:SHOWN_REPLIES]:
         made.add_row(f"To {e.name}: {e.query}\n", f"{e.baseline.text}\n", f"{e.candidate.text}\n")
     return made

@@ -28,10 +28,15 @@ def unreachable(options: Cluster) -> RunError:
 
 
 def connect(options: Cluster) -> Any:
+    from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
     try:
         return JobSubmissionClient(options.address)
+    except AuthenticationError:
+        raise RunError(
+            f"The Ray cluster at {options.address} wants its token. Put it in RAY_AUTH_TOKEN."
+        ) from None
     except (OSError, RuntimeError):
         raise unreachable(options) from None
 

@@ -42,6 +42,7 @@ def starting_model(start: str, settings: Settings, *, fresh: bool) -> tuple[Any,
     if fresh and settings.model.kskt:
         options = {"preset": settings.model.preset, **settings.model.switches}
         model = KSKTForCausalLM.from_backbone(model, renderer.tokenizer, **options)
+    model.config.psy_cot = True  # Evaluation lets a plain model think only if it was taught to.
     return model, renderer
 
 

@@ -88,15 +88,17 @@ class Sieve(Generic[Row]):
         for row in self.take():
             self._sort(row, "overlaps an evaluation set" if reserved.overlaps(texts(row)) else None)
 
-    def verdicts(self, pairs: Sequence[Pair]) -> list[Verdict | None]:
+    def verdicts(self, pairs: Sequence[Pair | None]) -> list[Verdict | None]:
         """The labeller's, for the premises and hypotheses in a language that it reads."""
         known = self._step.settings.curation.checked_languages
-        readable = [pair for pair in pairs if language(" ".join(pair)) in known]
+        readable = [pair for pair in pairs if pair and language(" ".join(pair)) in known]
         found = dict(zip(readable, self._step.teacher.labeller.verdicts(readable), strict=True))
-        return [found.get(pair) for pair in pairs]
+        return [found.get(pair) if pair else None for pair in pairs]
 
-    def check(self, pair: Callable[[Row], Pair], fault: Callable[[Verdict], str | None]) -> None:
-        """Filter by NLI."""
+    def check(
+        self, pair: Callable[[Row], Pair | None], fault: Callable[[Verdict], str | None]
+    ) -> None:
+        """Filter by NLI. A row without a pair passes."""
         if self.filtering:
             rows = self.take()
             for row, verdict in zip(rows, self.verdicts(list(map(pair, rows))), strict=True):

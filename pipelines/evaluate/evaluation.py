@@ -1,136 +1,106 @@
-"""The candidate against its backbone, on the same prompts of characters it was not trained on."""
+"""Two models on the same prompts, of characters that neither was trained on."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import math
+from collections.abc import Mapping, Sequence
 
-from kskt import KSKTForCausalLM
-from kskt.loading import load
-from kskt.sampling import sample
-from kskt.trace import OPEN, Completion
-from pipelines.errors import RunError
-from pipelines.evaluate.results import (
-    EVALUATION_FILE,
-    METRICS,
-    Evaluation,
-    Exchange,
-    Reply,
-    SplitResult,
-)
+from kskt.trace import Completion
+from pipelines.cluster.batch import Bench
+from pipelines.curate.selection import some
+from pipelines.evaluate import internals, players, questions
+from pipelines.evaluate.judge import Judge
+from pipelines.evaluate.marking import marked
+from pipelines.evaluate.questions import Question
+from pipelines.evaluate.results import EVALUATION_FILE, METRICS, Evaluation, Exchange, SplitResult
 from pipelines.evaluate.statistics import compare
 from pipelines.memory import rare_collections, reusing_memory
-from pipelines.persona import plain
-from pipelines.policy import Occasion, discriminators, occasions, reward_from
-from pipelines.records import SplitName
-from pipelines.settings import Settings
+from pipelines.policy import discriminators, reward_from
+from pipelines.records import Character, SplitName
 from pipelines.step import Result, Step
-from rewards import text
-from rewards.apc import APCScorer, Case
 
-HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
+Casts = Mapping[SplitName, list[Character]]
 
 
-def held_out(step: Step, split: SplitName) -> list[Occasion]:
-    asked = occasions(step, step.characters(split), step.settings.evaluation.prompts)
-    if not asked:
-        raise RunError(
-            f"No {split} character has both a statement and a query. Add characters, "
-            "or see what `kskt status` has quarantined."
-        )
-    return asked
+def build(step: Step) -> Result:
+    candidate, backbone = str(step.path("kskt_rapo")), step.settings.model.backbone
+    found = evaluate(step, candidate, backbone, by_split(step), discriminators(step))
+    found.candidate_version = step.inputs["kskt_rapo"].version
+    (step.folder / EVALUATION_FILE).write_text(found.model_dump_json(indent=1), "utf-8")
+    return Result(details={"verdict": found.verdict} | found.model_dump()["splits"])
 
 
-def replies(step: Step, model: str | Path, asked: Sequence[Occasion]) -> list[Completion]:
-    """Greedy, so that the comparison holds no sampling noise."""
-    loaded, renderer = load(model)
-    # A backbone that was never taught to think would be ruined by an open thinking block.
-    taught = isinstance(loaded, KSKTForCausalLM) or OPEN in renderer.tokenizer.chat_template
-    think = step.settings.sampling.think and taught
-    prompts = [renderer.prompt(plain(occasion.prompt), think=think) for occasion in asked]
-    options = step.settings.sampling.model_dump(exclude={"think"}) | {"temperature": 0}
-    with step.track("answering", len(asked)) as advance:
-        groups = sample(loaded, renderer, prompts, advance=advance, **options)
-    return [renderer.read(tokens, think=think) for (tokens,) in groups]
-
-
-def judge_from(settings: Settings) -> APCScorer:
-    """Stock models, which nothing in the graph was trained on or against."""
-    options = settings.evaluation
-    return APCScorer(
-        options.relevance, options.judge, max_statements=options.statements, low_precision=True
-    )
+def by_split(step: Step) -> Casts:
+    """As many seen characters as there are unseen ones."""
+    casts: dict[SplitName, list[Character]] = {
+        s: step.characters(s) for s in ("validation", "test")
+    }
+    if "seen" in step.settings.evaluation.suites:
+        casts["train"] = some(step.characters("train"), len(casts["test"]))
+    return casts
 
 
 @rare_collections()
 @reusing_memory()
-def build(step: Step) -> Result:
-    settings = step.settings
-    labelled = [(split, occasion) for split in HELD_OUT for occasion in held_out(step, split)]
-    asked = [occasion for _, occasion in labelled]
-    candidates = replies(step, step.path("kskt_rapo"), asked)
-    baselines = replies(step, settings.model.backbone, asked)
-    answered = [
-        (occasion.name, occasion.statements, occasion.query.text, pair)
-        for occasion, *pair in zip(asked, candidates, baselines, strict=True)
+def evaluate(
+    step: Step, candidate: str, baseline: str, casts: Casts, reward: Mapping[str, str]
+) -> Evaluation:
+    """`reward` names the discriminators of the training reward, if there are any."""
+    settings, suites = step.settings, step.settings.evaluation.suites
+    asked = [q for split, cast in casts.items() for q in questions.on_facts(step, split, cast)]
+    on_facts = len(asked)
+    asked += questions.on_unseen(step, casts["test"])
+    said = [players.replies(step, m, [q.prompt for q in asked]) for m in (candidate, baseline)]
+    judge = Judge(settings, step.teacher)
+    ours, theirs = (marked(asked, completions, judge, settings) for completions in said)
+    exchanges = [
+        Exchange(**q.model_dump(exclude={"prompt", "statements"}), candidate=one, baseline=other)
+        for q, one, other in zip(asked, ours, theirs, strict=True)
     ]
-    with step.track("judging", len(asked)) as advance:
-        cases = [Case(*group[:3], [c.reply for c in group[3]]) for group in answered]
-        judged = judge_from(settings).score_all(cases, advance)
-    with step.track("rewarding", len(asked)) as advance:
-        reward = reward_from(settings, discriminators(step))
-        rewarded = reward.of_groups(answered, advance)
+    if reward:
+        groups = [(q, list(pair)) for q, *pair in zip(asked[:on_facts], *said, strict=False)]
+        for exchange, both in zip(exchanges, step.spread(rewarded, groups, **reward), strict=False):
+            exchange.candidate.metrics["reward"], exchange.baseline.metrics["reward"] = both
 
-    names = [name for name in METRICS if name != "well_formed_trace" or settings.sampling.think]
-    exchanges = []
-    for (split, occasion), (*_, pair), scores, rewards in zip(
-        labelled, answered, judged, rewarded, strict=True
-    ):
-        candidate, baseline = (
-            _reply(occasion, completion, score.faithfulness, value)
-            for completion, score, value in zip(pair, scores, rewards, strict=True)
-        )
-        exchanges.append(
-            Exchange(
-                split=split,
-                name=occasion.name,
-                query=occasion.query.text,
-                candidate=candidate,
-                baseline=baseline,
-            )
-        )
-
-    evaluation = Evaluation(
-        candidate_version=step.inputs["kskt_rapo"].version,
-        backbone=settings.model.backbone,
-        judge=settings.evaluation.judge,
-        splits={
-            split: _summary([e for e in exchanges if e.split == split], names) for split in HELD_OUT
-        },
+    found = Evaluation(
+        candidate_version=candidate,
+        backbone=baseline,
+        judge=judge.name,
+        judge_labelled_reward=judge.labelled_reward,
+        judge_checks=judge.checks,
+        splits={s: _summary([e for e in exchanges if e.split == s]) for s in casts},
         exchanges=exchanges,
     )
-    (step.folder / EVALUATION_FILE).write_text(evaluation.model_dump_json(indent=1), "utf-8")
-    return Result(details={"verdict": evaluation.verdict} | evaluation.model_dump()["splits"])
+    if "general" in suites and not any(map(players.is_endpoint, (candidate, baseline))):
+        losses = (map(math.exp, players.general_losses(step, m)) for m in (candidate, baseline))
+        rows = ((str(n), a, b) for n, (a, b) in enumerate(zip(*losses, strict=True)))
+        found.splits["test"].metrics["perplexity"] = compare(rows)
+    if "internals" in suites and not players.is_endpoint(candidate):
+        read = [(q, r.text) for q, r in zip(asked, ours, strict=True) if q.suite != "general"]
+        if readings := step.spread(internals.readings, read, model=candidate):
+            found.internals = internals.summary([question for question, _ in read], readings)
+    return found
 
 
-def _reply(occasion: Occasion, completion: Completion, judged: float, reward: float) -> Reply:
-    said = completion.reply
-    metrics = {
-        "faithfulness": judged,
-        "reward": reward,
-        "recitation": text.copied(said, occasion.prompt[0].content),
-        "third_person": text.third_person(said, occasion.name),
-        "repetition": text.repetition(said),
-        "well_formed_trace": completion.well_formed,
-        "words": len(text.words(said)),
-    }
-    return Reply(text=said, trace=completion.trace, metrics=metrics)
+def rewarded(bench: Bench, items: list[tuple[Question, list[Completion]]]) -> list[list[float]]:
+    groups = [(q.name, q.statements, q.query, completions) for q, completions in items]
+    return reward_from(bench.settings, bench.inputs).of_groups(groups)
 
 
-def _summary(exchanges: Sequence[Exchange], names: Sequence[str]) -> SplitResult:
-    metrics = {
-        name: compare(
-            (e.name, e.candidate.metrics[name], e.baseline.metrics[name]) for e in exchanges
-        )
-        for name in names
-    }
-    characters = len({exchange.name for exchange in exchanges})
-    return SplitResult(characters=characters, prompts=len(exchanges), metrics=metrics)
+def _summary(exchanges: Sequence[Exchange]) -> SplitResult:
+    """A prompt counts for a metric only if both replies have it."""
+    metrics, missing = {}, {}
+    for name in METRICS:
+        having = [
+            e for e in exchanges if name in e.candidate.metrics and name in e.baseline.metrics
+        ]
+        if having:
+            rows = ((e.name, e.candidate.metrics[name], e.baseline.metrics[name]) for e in having)
+            metrics[name] = compare(rows)
+            possible = sum(e.suite == having[0].suite for e in exchanges)
+            missing[name] = possible // (1 + (name == "order_flips")) - len(having)
+    on_facts = [exchange.name for exchange in exchanges if exchange.suite == "faithfulness"]
+    return SplitResult(
+        characters=len(set(on_facts)),
+        prompts=len(on_facts),
+        metrics=metrics,
+        missing={name: count for name, count in missing.items() if count},
+    )

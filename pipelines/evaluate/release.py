@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from pipelines.errors import RunError
-from pipelines.evaluate import model_card
-from pipelines.evaluate.evaluation import held_out, judge_from, replies
+from pipelines.evaluate import model_card, players, questions
+from pipelines.evaluate.judge import Judge
+from pipelines.evaluate.marking import marked
 from pipelines.evaluate.results import Comparison, Evaluation
 from pipelines.evaluate.statistics import compare
 from pipelines.operate import releases
@@ -35,11 +36,15 @@ def _decide(step: Step, evaluation: Evaluation, current: Release | None) -> tupl
     for release in releases.every(step.workspace).values():
         if release.rolled_back and release.candidate == candidate:
             return False, f"This model was release {release.number}, which was rolled back."
-    gain = evaluation.splits["validation"].metrics["faithfulness"]
+    validation = evaluation.splits["validation"]
+    if not (gain := validation.metrics.get("faithfulness")):
+        return False, evaluation.verdict
     found = f"On validation characters, faithfulness differs from the backbone's by {gain.summary}"
     if gain.low <= gates.min_gain:
         return False, f"{found}, and the interval must lie above {gates.min_gain:g}."
-    if (prompts := evaluation.splits["validation"].prompts) < gates.min_prompts:
+    if (
+        prompts := validation.prompts - validation.missing.get("faithfulness", 0)
+    ) < gates.min_prompts:
         return (
             False,
             f"{found}, but on {prompts} prompts; release.min_prompts is {gates.min_prompts}.",
@@ -53,15 +58,19 @@ def _decide(step: Step, evaluation: Evaluation, current: Release | None) -> tupl
 
 
 def _against(step: Step, release: Path, evaluation: Evaluation) -> Comparison:
-    asked, judge = held_out(step, "validation"), judge_from(step.settings)
-    ours = {(e.name, e.query): e.candidate.metrics["faithfulness"] for e in evaluation.exchanges}
-    rows = []
-    for occasion, theirs in zip(asked, replies(step, release, asked), strict=True):
-        name, query = occasion.name, occasion.query.text
-        if (name, query) not in ours:
-            raise RunError("The evaluation is of other prompts. Materialize evaluation first.")
-        (score,) = judge.score(name, occasion.statements, query, [theirs.reply])
-        rows.append((name, ours[name, query], score.faithfulness))
+    asked = questions.on_facts(step, "validation", step.characters("validation"))
+    ours = {(e.name, e.query): e.candidate.metrics for e in evaluation.exchanges}
+    if any((question.name, question.query) not in ours for question in asked):
+        raise RunError("The evaluation is of other prompts. Materialize evaluation first.")
+    said = players.replies(step, str(release), [question.prompt for question in asked])
+    judge = Judge(step.settings, step.teacher)
+    rows = [
+        (q.name, ours[q.name, q.query]["faithfulness"], theirs.metrics["faithfulness"])
+        for q, theirs in zip(asked, marked(asked, said, judge, step.settings), strict=True)
+        if "faithfulness" in ours[q.name, q.query].keys() & theirs.metrics.keys()
+    ]
+    if not rows:
+        raise RunError(f"{judge.name} judged none of the current release's replies. Run again.")
     return compare(rows)
 
 

@@ -31,5 +31,10 @@ def compare(rows: Iterable[tuple[str, float, float]]) -> Comparison:
     ]
     low, high = np.quantile(drawn.mean(0), [0.025, 0.975])
     return Comparison(
-        candidate=candidate, baseline=baseline, difference=candidate - baseline, low=low, high=high
+        candidate=candidate,
+        baseline=baseline,
+        difference=candidate - baseline,
+        low=low,
+        high=high,
+        prompts=sum(map(len, groups)),
     )

@@ -21,6 +21,10 @@ from rewards.sentences import sentences
 
 ABOUT_THE_ROLE = "What is their work, and what do they care about?"
 NOT_A_PERSON = "An animal, wildlife or a plant is mentioned."
+AN_ANIMAL = "An animal is mentioned."
+WRONGED = re.compile(
+    r"\b(?:blame|lie to|help your|secret that your) .*?(?= (?:for|about|with|told) )"
+)
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
@@ -114,6 +118,15 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
             lambda row: (sentences(row.situation)[-1], NOT_A_PERSON),
             lambda verdict: "it wrongs no person" if verdict.entailed > 0.9 else None,
         )
+        sieve.check(
+            lambda row: (m[0], AN_ANIMAL) if (m := WRONGED.search(row.situation)) else None,
+            lambda verdict: "it wrongs no person" if verdict.entailed > 0.5 else None,
+        )
+
+
+def _topics(sentence: str) -> set[str]:
+    """The stems of its longer words."""
+    return {word[:4] for word in text.words(sentence) if len(word) > 3} - {"your", "with"}
 
 
 def loose_bargain(choice: prompts.Choice) -> str | None:
@@ -131,6 +144,10 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
         return "the offer is not addressed to the character"
     if re.search(r"\bto (?:help )?yourself\b", choice.price):
         return "the duty is owed to nobody else"
+    if re.search(r"\bsteal (?:\w+ ){0,3}his\b", choice.price):
+        return "the theft is from whoever asks for it"
+    if "promise" in choice.price and _topics(choice.stake) & _topics(choice.price):
+        return "the promise is about the offer"
     gained = text.words(choice.role_option)[-1:]
     known = {"money", "payment", "funds", *text.words(choice.stake)}
     return None if known.issuperset(gained) else "the options are not about the stake"

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 from pipelines import persona
 from pipelines.curate import filters
 from pipelines.curate.selection import some
-from pipelines.curate.sieve import Question, Sieve
+from pipelines.curate.sieve import Pair, Question, Sieve
 from pipelines.generate.prompts import PSY_COT_BACKWARD, PSY_COT_FORWARD
 from pipelines.language import language
-from pipelines.records import Character, Dialogue, Query, Trace, Turn, digest
+from pipelines.records import Character, Dialogue, Query, Statement, Trace, Turn, digest
 from pipelines.step import Result, Step
 from rewards import text
 from rewards.discriminator import said
 
 HISTORY_TURNS = 7
+CLAUSE = re.compile(r"\b(?:and|but|because|that|though|as|if|how|why|thinks) ")
 
 
 class Moment(NamedTuple):
@@ -95,6 +96,21 @@ def build(step: Step) -> Result:
         ),
         filters.contradicts("the profile"),
     )
+    asks_about = {s.id: s.text for s in step.read("statements", Statement)}
+    facts = {
+        (query.character_id, query.text): asks_about[query.statement_id]
+        for query in step.read("queries", Query)
+        if query.statement_id
+    }
+
+    def answers(row: Trace) -> Pair | None:
+        query, name = row.history[-1].text, cast[row.character_id].name
+        fact = facts.get((row.character_id, query))
+        return (said(name, row.reply, query), fact) if fact else None
+
+    sieve.check(
+        answers, lambda verdict: "misses the fact asked for" if verdict.entailed < 0.3 else None
+    )
     for moment, steps, lineage in sieve.ask(PSY_COT_BACKWARD, backward):
         character = cast[lineage["character_id"]]
         row = _trace(character, moment, lineage | steps.model_dump() | {"direction": "backward"})
@@ -119,6 +135,15 @@ def as_oneself(perception: str, name: str) -> str:
     return re.sub(rf"{who}(?= to )", "me", re.sub(rf"{who}['’]s?(?= )", "my", perception))
 
 
+def seen_from_outside(row: Trace, name: str) -> bool:
+    """A small teacher also slips in mid-sentence: "I feel bossy, but Zofia is a good cook"."""
+    steps = [row.perception, row.empathy, row.logic]
+    clauses = [clause for part in steps for clause in CLAUSE.split(part)]
+    return any(text.third_person(clause, name) for clause in clauses) or bool(
+        re.search(r", (?:but|and) s?he is\b", row.empathy)
+    )
+
+
 def _says_again(row: Trace) -> str | None:
     earlier = " ".join(turn.text for turn in row.history)
     return "repeats an earlier turn" if text.copied(row.reply, earlier, n=3) > 0.35 else None
@@ -127,13 +152,10 @@ def _says_again(row: Trace) -> str | None:
 def _poor_steps(sieve: Sieve[Trace], row: Trace, character: Character) -> str | None:
     steps = [row.perception, row.empathy, row.logic]
     quotes = any(text.copied(part, row.reply) > 0.6 for part in steps)
-    outside = any(text.third_person(part, character.name) for part in steps) or bool(
-        re.search(rf"\bthinks {re.escape(character.name.split()[0])}\b", row.perception)
-    )
     return filters.first(
         sieve.poorly_written(*steps),
         filters.repeated(steps),
         filters.other_language(" ".join(steps), character.profile),
         "a step quotes the reply" if quotes else None,
-        "a step is in the third person" if outside else None,
+        "a step is in the third person" if seen_from_outside(row, character.name) else None,
     )

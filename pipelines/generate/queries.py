@@ -13,19 +13,20 @@ from pipelines.step import Result, Step
 def build(step: Step) -> Result:
     options = step.settings.queries
     questions = [
-        (statement, statement.id, {"statement": statement.text, "sample": sample})
+        (statement, statement, {"statement": statement.text, "sample": sample})
         for statements in step.grouped("statements", Statement).values()
         for statement in some(statements, options.statements)
         for sample in range(options.per_statement)
     ]
     sieve = Sieve[Query](step)
-    for statement_id, answer, lineage in sieve.ask(QUERIES, questions):
+    for statement, answer, lineage in sieve.ask(QUERIES, questions):
         sieve.add(
-            Query(**lineage, text=answer.question, statement_id=statement_id),
+            Query(**lineage, text=answer.question, statement_id=statement.id),
             # A common question may well equal an example's.
             filters.poorly_written([answer.question], examples=""),
             None if answer.question.endswith(("?", "？")) else "not a question",
             filters.not_addressed(answer.question),
+            filters.other_language(answer.question, statement.text),
         )
 
     openings = defaultdict(list)

@@ -1,5 +1,6 @@
 """Profiles as atomic statements that name the character, each checked against its passage."""
 
+from pipelines.curate import filters
 from pipelines.curate.selection import spread
 from pipelines.curate.sieve import Sieve
 from pipelines.generate.prompts import STATEMENTS
@@ -35,6 +36,7 @@ def build(step: Step) -> Result:
                 ),
                 sieve.poorly_written(fact),
                 None if text.names(fact, name) else "does not name the character",
+                filters.other_language(fact, passage),
             )
     sieve.drop_duplicates(lambda row: row.text)
     sieve.check(

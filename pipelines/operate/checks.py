@@ -19,8 +19,8 @@ def _rows_fit(manifest: Manifest, *_: object) -> Finding:
 
 def _gain(manifest: Manifest, workspace: Workspace, _: Settings) -> Finding:
     evaluation = Evaluation.read(workspace.path(manifest))
-    gain = evaluation.splits["test"].metrics["faithfulness"]
-    return Finding(gain.low > 0, evaluation.verdict, gain.model_dump())
+    gain = evaluation.splits["test"].metrics.get("faithfulness")
+    return Finding(bool(gain and gain.low > 0), evaluation.verdict, dict(gain or {}))
 
 
 def _of_candidate(manifest: Manifest, workspace: Workspace, _: Settings) -> Finding:

@@ -74,5 +74,5 @@ def _labelled(source: str, cells: dict[str, str]) -> Labelled:
     for column in ["statement", *["name", "reply"] * bool(label), *["query"] * bool(relevant)]:
         if not cells[column]:
             raise UsageError(f"{source}: the row needs a '{column}'.")
-    texts = (cells[column] for column in ("name", "statement", "query", "reply"))
-    return Labelled(source, *texts, LABELS.get(label), ANSWERS.get(relevant))  # type: ignore[call-arg]
+    texts = {column: cells[column] for column in ("name", "statement", "query", "reply")}
+    return Labelled(source=source, label=LABELS.get(label), relevant=ANSWERS.get(relevant), **texts)

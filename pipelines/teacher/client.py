@@ -37,7 +37,7 @@ class Teacher:
         self.budget = Budget()
         self.labeller = Labeller(everything.labels.labeller, cache_path, track)
         self._overrides = everything.root / everything.teacher.prompts
-        self._cache_path = cache_path
+        self.cache_path = cache_path
         self._track = track
         self._loaded: InProcess | None = None
 
@@ -60,7 +60,7 @@ class Teacher:
 
         keys = [request(index).key for index in range(len(questions))]
         index_of = {key: index for index, key in enumerate(keys)}
-        with closing(Cache(self._cache_path)) as stored:
+        with closing(Cache(self.cache_path)) as stored:
             unstored = self._obtain(prompt, list(index_of), lambda k: request(index_of[k]), stored)
             for key, wording in zip(keys, wordings, strict=True):
                 found = unstored.get(key) or stored.answer(key) or ""

@@ -22,7 +22,9 @@ def labels(relevant):
 def test_a_student_learns_its_labels_and_keeps_its_calibration(tmp_path):
     rows = labels(lambda _, liked: liked in ("cats", "soup"))
     splits = dict.fromkeys(("train", "validation", "test"), rows)
-    found = distill(stock.RELEVANCE, RELEVANCE, splits, tmp_path, layers=5, **FITTING | {"epochs": 20})
+    found = distill(
+        stock.RELEVANCE, RELEVANCE, splits, tmp_path, layers=5, **FITTING | {"epochs": 20}
+    )
     assert (found["used"], found["student"]["test"]["accuracy"]) == ("student", 1)
     assert found["untrained"]["test"]["accuracy"] < 0.8
     chances = Discriminator(tmp_path, RELEVANCE).probabilities([row.pair for row in rows])

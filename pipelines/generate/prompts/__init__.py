@@ -92,6 +92,18 @@ class Entailment(Choosing):
     label: Literal["entailed", "neutral", "contradicted"]
 
 
+class Score(Answer):
+    score: Literal["1", "2", "3", "4", "5"]
+
+
+class Flaws(Answer):
+    flaws: list[str]
+
+
+class Winner(Answer):
+    better: Literal["A", "B"]
+
+
 STATEMENTS = Prompt(HERE / "statements.toml", Facts)
 QUERIES = Prompt(HERE / "queries.toml", Question)
 PSY_COT_FORWARD = Prompt(HERE / "psy_cot_forward.toml", StepsAndReply)
@@ -106,6 +118,10 @@ CONFLICTS = Prompt(HERE / "conflicts.toml", Clash)
 APC_REPLIES = Prompt(HERE / "apc_replies.toml", ThreeReplies)
 APC_RELEVANCE = Prompt(HERE / "apc_relevance.toml", Relevance)
 APC_ENTAILMENT = Prompt(HERE / "apc_entailment.toml", Entailment)
+JUDGE_CLAIM = Prompt(HERE / "judge_claim.toml", Entailment)
+JUDGE_SCORE = Prompt(HERE / "judge_score.toml", Score)
+JUDGE_FLAWS = Prompt(HERE / "judge_flaws.toml", Flaws)
+JUDGE_WINNER = Prompt(HERE / "judge_winner.toml", Winner)
 
 BY_NAME: dict[str, Prompt[Any]] = {
     p.name: p for p in list(vars().values()) if isinstance(p, Prompt)

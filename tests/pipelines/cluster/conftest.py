@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -37,7 +38,7 @@ def eventually(condition, process, seconds=180):
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
-    """SeaweedFS, with this process's environment pointed at it."""
+    """SeaweedFS. This process's environment gets its keys, and a token for the cluster."""
     weed = shutil.which("weed", path=f"{os.environ['PATH']}:{ROOT / '.venv/seaweedfs/bin'}")
     assert weed, "These tests need SeaweedFS's `weed`. `make test-all` installs it with micromamba."
     folder = tmp_path_factory.mktemp("seaweed")
@@ -55,6 +56,7 @@ def bucket(tmp_path_factory):
         patch.setenv("AWS_ACCESS_KEY_ID", KEYS["accessKey"])
         patch.setenv("AWS_SECRET_ACCESS_KEY", KEYS["secretKey"])
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
 
         def made():
             with suppress(Exception):

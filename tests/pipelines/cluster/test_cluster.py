@@ -38,8 +38,8 @@ TRAINING = [
     "training.checkpoint_every=3",
     "training.max_length=128",
     "sft.batch_size=3",
-    "sft.epochs=[4, 1, 1]",
-    "sft.learning_rates=[3e-6, 3e-6, 3e-6]",
+    "sft.epochs=[80, 5, 5]",
+    "sft.learning_rates=[1e-6, 1e-6, 1e-6]",
     "sampling.max_new_tokens=4",
     "labels.labeller=cross-encoder/nli-deberta-v3-xsmall",
 ]

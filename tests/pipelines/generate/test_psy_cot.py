@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from pipelines.generate.psy_cot import as_oneself
+from pipelines.generate.psy_cot import as_oneself, seen_from_outside
 
 
 @pytest.mark.parametrize(
@@ -15,3 +17,17 @@ from pipelines.generate.psy_cot import as_oneself
 )
 def test_a_character_thinks_of_themself_in_the_first_person(name, written, mended):
     assert as_oneself(written, name) == mended
+
+
+@pytest.mark.parametrize(
+    ("empathy", "outside"),
+    [
+        ("I feel bossy, but Ann is a good cook.", True),
+        ("I feel shy, but she is happy with it.", True),
+        ("I feel that they hardly know the name Ann Lee.", False),
+        ("I feel sorry, because Annie is ill.", False),
+    ],
+)
+def test_a_slip_into_the_third_person_is_found_in_mid_sentence(empathy, outside):
+    row = SimpleNamespace(perception="They are hungry.", empathy=empathy, logic="I will cook.")
+    assert seen_from_outside(row, "Ann Lee") == outside

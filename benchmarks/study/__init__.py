@@ -1,0 +1,1 @@
+"""What each stage of training gains on unseen characters. See docs/study.md."""

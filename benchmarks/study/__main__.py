@@ -1,0 +1,59 @@
+"""`python -m benchmarks.study [ARM...]`, after `make rewards`. Stopped, it goes on where it was."""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.study import arms, cast, marks
+from pipelines import progress
+from pipelines.evaluate.judge import Judge
+from pipelines.evaluate.standalone import step_of
+from pipelines.noise import silence_libraries
+from pipelines.runner import Runner
+from pipelines.settings_file import Call, load
+from pipelines.teacher.client import Teacher
+from pipelines.workspace import Workspace
+
+# What each arm adds to.
+BEFORE = {"kskt_sft": "plain_sft", "dpo": "kskt_sft", "grpo": "dpo", "rapo": "grpo"}
+BEFORE |= dict.fromkeys(arms.ABLATIONS, "kskt_sft")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("arms", nargs="*", help=", ".join(arms.ARMS | arms.ABLATIONS))
+parser.add_argument("--on", choices=["validation", "test"], default="test")
+parser.add_argument("--others", type=Path, help="CharacterBench rows; see docs/rewards.md")
+parser.add_argument("--profile", choices=["study", "large"])
+parser.add_argument("--rewards", type=Path, default=Path("workspace"))
+parser.add_argument("--workspace", type=Path)
+parser.add_argument("--set", action="append", default=[])
+call = parser.parse_args()
+
+
+def settings(changes):
+    workspace = call.workspace and call.workspace.resolve()
+    chosen = {"profile": call.profile, "workspace": workspace, "assignments": call.set + changes}
+    return load(Call(folder=Path(__file__).parent, **chosen))
+
+
+silence_libraries()
+base, rewards, found = settings([]), Workspace(call.rewards), {}
+runner = Runner(base, teacher=Teacher(base, rewards.teacher_cache, progress.track))
+with runner.workspace.lock(), closing(runner.ray):
+    arms.prepare(runner, rewards)
+    everyone, judge = runner.settings.sources.paths, Judge(base, runner.teacher)
+    exams = cast.exams(call.on, base, call.others)
+    inputs = {name: runner.workspace.current(name) for name in ("relevance_model", "nli_model")}
+    for name in call.arms or arms.ARMS | (arms.ABLATIONS if call.profile == "large" else {}):
+        print(f"Arm: {name}", flush=True)
+        last, changes = (arms.ARMS | arms.ABLATIONS)[name]
+        runner.settings = settings(changes).reading(*everyone)
+        model = arms.trained(runner, last)
+        runner.teacher.unload()
+        found[name] = marks.marks(step_of(runner, inputs), judge, *model, exams)
+
+for pairs in ([(name, "backbone") for name in found if name != "backbone"], BEFORE.items()):
+    if known := [pair for pair in pairs if set(pair) <= found.keys()]:
+        print(f"\n{marks.table(found, known)}")
+for kind in ("faithfulness", "honours", "helps"):
+    judge.usable(kind)
+    print(f"{judge.name} on known cases of '{kind}': {judge.checks[kind]}")

@@ -1,0 +1,63 @@
+"""Each arm's model, built by the product's own assets. What is finished is not built again."""
+
+from benchmarks.study import cast
+from pipelines.cluster.launch import linked
+from pipelines.errors import RunError
+from pipelines.graph import STAGES
+
+# Its last asset, and its settings. The headline's models come first.
+ARMS = {
+    "backbone": (None, []),
+    "kskt_sft": ("kskt_sft", []),
+    "dpo": ("kskt_dpo", []),
+    "rapo": ("kskt_rapo", []),
+    "grpo": ("kskt_rapo", ["rapo.k=0"]),
+    "plain_sft": ("kskt_sft", ["model.kskt=false"]),
+}
+ABLATIONS = {
+    "without_traces": ("kskt_sft", ["mix.trace=0"]),
+    "without_dilemmas": ("kskt_sft", ["mix.dilemma=0"]),
+} | {
+    f"without_{part}": ("kskt_sft", [f'model.without=["{part}"]'])
+    for part in ("mupe", "dsaa", "brm", "samoe")
+}
+READ = ["characters", "dialogues", "splits"]
+TRAINING = ["kskt_sft", "preference_pairs", "kskt_dpo", "kskt_rapo"]
+
+
+def _build(runner, names):
+    for name in names:
+        manifest, reused = runner.materialize(STAGES[name])
+        if not reused:
+            print(f"{name}: {manifest.seconds:.0f} s", flush=True)
+    return manifest
+
+
+def prepare(runner, rewards):
+    """The training mix, and the discriminators of the workspace `rewards`.
+
+    The teacher's time goes to part of the cast, so its tables are built before the rest is read.
+    """
+    for name in ("relevance_model", "nli_model"):
+        if not (model := rewards.current(name)):
+            raise RunError(f"{rewards.root} has no {name}. Run `make rewards` first.")
+        if not runner.workspace.find(name, model.fingerprint):
+            linked(rewards.folder(model), runner.workspace.folder(model))
+        runner.workspace.use(model)
+    settings = runner.settings
+    few, more, everyone = cast.sources(runner.workspace.root / "sources")
+    for paths, names in (
+        (more, ["statements", "queries", "psy_cot_traces", "conflicts"]),
+        (more if settings.profile == "large" else few, ["dilemmas", "dilemma_answers"]),
+        (everyone, []),
+    ):
+        runner.settings = settings.reading(*paths)
+        _build(runner, READ + names)
+
+
+def trained(runner, last):
+    """The model's name or folder, and its version."""
+    if not last:
+        return (runner.settings.model.backbone,) * 2
+    model = _build(runner, ["training_mix", *TRAINING[: TRAINING.index(last) + 1]])
+    return str(runner.workspace.path(model)), model.version

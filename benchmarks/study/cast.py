@@ -1,0 +1,105 @@
+"""The characters that the study trains on, and its questions for those that it holds out."""
+
+import csv
+import json
+from pathlib import Path
+
+from benchmarks.study.sheets import sheets
+from pipelines import persona
+from pipelines.evaluate.judge import cases
+from pipelines.evaluate.questions import Question
+from pipelines.records import Character, Message
+from pipelines.settings_file import EXAMPLES
+from pipelines.sources.values import text
+from pipelines.workspace import write_text
+from rewards.sentences import statements_of
+
+DATA, REWARDS = Path(__file__).with_name("data"), Path(__file__).parents[1] / "data"
+TRAINING_SHEETS = 60
+HELD_OUT_SHEETS = {"validation": slice(8), "test": slice(8, 28)}
+OTHERS = 60
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def _written(path, rows):
+    write_text(path, "".join(f"{json.dumps(row)}\n" for row in rows))
+    return str(path)
+
+
+def _dialogue(name, query, reply):
+    messages = [{"role": "user", "content": query}, {"role": "assistant", "content": reply}]
+    return {"messages": messages} | ({"character": name} if name else {})
+
+
+def sources(folder):
+    """Three casts, each within the next: the examples, that of `make rewards`, and everyone."""
+    true = [row for row in table(REWARDS / "labels.csv") if row["label"] == "entailed"]
+    replies = [_dialogue(row["name"], row["query"], row["reply"]) for row in true]
+    made = list(sheets(TRAINING_SHEETS, held_out=False))
+    people = [row for row in table(DATA / "characters.csv") if row.pop("split") == "train"]
+    people += [{"name": sheet.name, "profile": sheet.profile} for sheet in made]
+    talks = [_dialogue(**row) for row in table(DATA / "dialogues.csv")]
+    talks += [_dialogue(sheet.name, a.query, a.reply) for sheet in made for a in sheet.asked]
+    few = [str(EXAMPLES)]
+    more = [*few, str(REWARDS / "cast.csv"), _written(folder / "replies.jsonl", replies)]
+    rest = [_written(folder / "people.jsonl", people), _written(folder / "talks.jsonl", talks)]
+    return few, more, more + rest
+
+
+def exams(split, settings, others):
+    """The questions, by kind of character."""
+
+    def ask(name, profile, query, suite="faithfulness", statements=None, **facts):
+        character = Character(id=name, name=name, profile=profile, source="study")
+        return Question(
+            suite=suite,
+            split=split,
+            name=name,
+            query=query,
+            prompt=persona.asked(character, query, settings.persona),
+            statements=statements or statements_of(name, profile),
+            facts=facts,
+        )
+
+    profiles = {
+        r["name"]: r["profile"] for r in table(DATA / "characters.csv") if r["split"] == split
+    }
+    found = {
+        "prose": [
+            ask(
+                profile=profiles[row["name"]],
+                suite="conflicts" if row["need"] else "faithfulness",
+                **row,
+            )
+            for row in table(DATA / "questions.csv")
+            if row["name"] in profiles
+        ],
+        "sheets": [
+            ask(*sheet[:2], a.query, statements=sheet[2], answer=a.answer, wrong=" ".join(a.wrong))
+            for sheet in list(sheets(None, held_out=True))[HELD_OUT_SHEETS[split]]
+            for a in sheet.asked
+        ],
+        "general": [
+            Question(
+                suite="general",
+                split=split,
+                name=query,
+                query=query,
+                prompt=[Message(role="user", content=query)],
+                facts={"answer": answer},
+            )
+            for query, answer in cases()["reasoning"]
+        ],
+    }
+    if others and split == "test":
+        rows = map(json.loads, others.read_text("utf-8").splitlines())
+        english = (row["en"] for row in rows if row["subset"].startswith("attribute"))
+        distinct = list({row["character_name"]: row for row in english}.values())[:OTHERS]
+        found["others"] = [
+            ask(row["character_name"], text(row["character_profile"]), row["query"])
+            for row in distinct
+        ]
+    return found

@@ -1,0 +1,109 @@
+"""`kskt eval`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, get_args
+
+import typer
+
+from pipelines.cli.options import Characters, Json, Profile, Set, WorkspaceDir, resolve
+from pipelines.errors import UsageError
+
+if TYPE_CHECKING:
+    from pipelines.evaluate.results import Comparison
+    from pipelines.settings import Settings
+
+MODEL = "candidate, released, a folder, a Hub name, or an endpoint as URL#MODEL."
+
+
+def evaluate(
+    model: Annotated[str, typer.Option(help=MODEL)] = "candidate",
+    against: Annotated[str | None, typer.Option(help="The same. By default, the backbone.")] = None,
+    characters: Characters = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A metric or suite. Repeatable. By default, all."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the HTML report.")
+    ] = None,
+    benchmark: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME=PATH", help="characterbench, charactereval, rolebench or coser."
+        ),
+    ] = None,
+    replies: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where a benchmark's replies are written.")
+    ] = Path("replies"),
+    as_json: Json = False,
+    profile: Profile = None,
+    workspace: WorkspaceDir = None,
+    assignments: Set = None,
+) -> None:
+    """Compare two models on the same prompts, with 95% intervals."""
+    from pipelines.evaluate.results import METRICS, SUITE_OF
+    from pipelines.operate.releases import model_named
+    from pipelines.settings import Suite
+    from pipelines.settings_file import suggestion
+    from pipelines.workspace import Workspace, write_text
+
+    if benchmark and (characters or metrics or report):
+        raise UsageError("A benchmark takes none of --characters, --metrics and --report.")
+    known = SUITE_OF | {suite: suite for suite in get_args(Suite)}
+    for name in sorted(set(metrics or []) - known.keys()):
+        raise UsageError(f"Unknown metric '{name}'. {suggestion(name, known)}")
+    suites = sorted({known[name] for name in metrics or known} - {"faithfulness"})
+    chosen = [*(assignments or []), f"evaluation.suites={json.dumps(suites)}"]
+    _, settings = resolve(profile, workspace, chosen, characters)
+    names = (
+        model_named(Workspace(settings.workspace), m)
+        for m in (model, against or settings.model.backbone)
+    )
+    one, other = (str(Path(name).resolve()) if Path(name).is_dir() else name for name in names)
+
+    if benchmark:
+        _benchmark(settings, benchmark, (one, other), replies, as_json)
+        return
+
+    from pipelines.evaluate import report as reports
+    from pipelines.evaluate import standalone
+
+    found = standalone.compared(settings, one, other, own_cast=bool(characters))
+    if report:
+        write_text(report, reports.render(found))
+    test = found.splits["test"]
+    if as_json:
+        print(json.dumps(test.model_dump() | found.model_dump(exclude={"exchanges"})))
+    else:
+        print(found.verdict)
+        show({METRICS[name]: metric for name, metric in test.metrics.items()})
+    for caveat in found.caveats:
+        print(caveat, file=sys.stderr)
+
+
+def _benchmark(
+    settings: "Settings", wanted: str, models: tuple[str, str], out: Path, as_json: bool
+) -> None:
+    from pipelines.evaluate.outside import runner
+
+    found = runner.run(settings, wanted, *models, out)
+    if as_json:
+        print(found.model_dump_json())
+        return
+    show(found.metrics)
+    judged = f"Judged by {found.judge}, so these are not the published figures' kind."
+    print(f"\n{judged if found.judge else 'Judged metrics need teacher.base_url.'}")
+    print(*(c.complaint(k) for k, c in found.judge_checks.items() if not c.usable), sep="\n")
+    print(f"{sum(found.missing.values())} judgements are missing. The replies are in {out}.")
+
+
+def show(metrics: dict[str, "Comparison"]) -> None:
+    from pipelines.cli import summary
+
+    headings = ("Metric", "Prompts", "Baseline", "Candidate", "Difference [95%]")
+    table = summary.table(*headings, right=range(1, 5))
+    for name, m in metrics.items():
+        table.add_row(name, str(m.prompts), f"{m.baseline:.2f}", f"{m.candidate:.2f}", m.summary)
+    summary.output().print("", table)

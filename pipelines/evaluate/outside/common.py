@@ -1,0 +1,175 @@
+"""What the runners share: reading records, the judge's three tasks, and the aggregation."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipelines.errors import UsageError
+from pipelines.evaluate.judge import cases, checked
+from pipelines.evaluate.results import Comparison, JudgeCheck
+from pipelines.evaluate.statistics import RESAMPLES
+from pipelines.generate.prompts import JUDGE_FLAWS, JUDGE_SCORE, JUDGE_WINNER
+from pipelines.records import Character, Turn
+from pipelines.settings import Sources
+from pipelines.sources import formats
+from pipelines.sources.limits import Unreadable
+from pipelines.teacher.client import Teacher
+from pipelines.teacher.prompt import Variables
+from pipelines.teacher.request import Failure
+from pipelines.workspace import write_text
+
+# Replies of the model under test, each as a character after some turns.
+Play = Callable[[Sequence[tuple[Character, Sequence[Turn]]]], list[str]]
+SEVERITY = re.compile(r"([1-5])\b.*", re.DOTALL)
+
+
+class Mark(NamedTuple):
+    """`value` is None for a judgement that could not be had or parsed."""
+
+    metric: str
+    character: str
+    value: float | None
+
+
+def records(file: Path) -> list[Any]:
+    try:
+        rows = [row for _, row in formats.read_file(file, Sources())]
+        for row in rows:
+            if isinstance(row, Unreadable):
+                raise row
+    except (Unreadable, OSError) as error:
+        raise UsageError(f"Cannot read {file}: {error}") from None
+    return rows
+
+
+def files(path: Path, pattern: str) -> list[Path]:
+    if not (found := sorted(path.glob(pattern)) if path.is_dir() else [path]):
+        raise UsageError(f"{path} has no file like {pattern}.")
+    return found
+
+
+def save(file: Path, rows: object) -> None:
+    write_text(file, json.dumps(rows, ensure_ascii=False, indent=1))
+
+
+def playing(name: str, profile: str) -> Character:
+    return Character(id=name, name=name, profile=profile, source="")
+
+
+def transcript(name: str, turns: Iterable[Turn]) -> str:
+    return "\n".join(f"{'User' if t.speaker == 'user' else name}: {t.text}" for t in turns)
+
+
+class Grader:
+    """The outside teacher as a benchmark's judge. Each task is first tried on known cases."""
+
+    def __init__(self, teacher: Teacher) -> None:
+        self._teacher = teacher
+        self.checks: dict[str, JudgeCheck] = {}
+
+    def scores(self, rows: Sequence[Variables]) -> list[float | None]:
+        """From 1 to each row's `highest`."""
+
+        def read(answer: Any, row: Variables) -> float | None:
+            return int(answer.score) if int(answer.score) <= row["highest"] else None
+
+        return self._graded(JUDGE_SCORE, rows, read, 1)
+
+    def severities(self, rows: Sequence[Variables]) -> list[float | None]:
+        """The sum over the flaws that the judge lists."""
+
+        def read(answer: Any, _: Variables) -> float | None:
+            found = [SEVERITY.fullmatch(flaw) for flaw in answer.flaws]
+            return sum(int(match[1]) for match in found if match) if all(found) else None
+
+        return self._graded(JUDGE_FLAWS, rows, read, -1)
+
+    def wins(self, rows: Sequence[Variables]) -> list[float | None]:
+        """Of `reply` over `reference`, as the mean of both orders."""
+        once, again = (
+            self._graded(
+                JUDGE_WINNER, rows, lambda a, row: float(a.better == row["ours"]), 1, ours=ours
+            )
+            for ours in "AB"
+        )
+        return [
+            None if a is None or b is None else (a + b) / 2
+            for a, b in zip(once, again, strict=True)
+        ]
+
+    def _graded(
+        self,
+        prompt: Any,
+        rows: Sequence[Variables],
+        read: Callable[[Any, Variables], float | None],
+        direction: int,
+        **more: str,
+    ) -> list[float | None]:
+        def ask(questions: Sequence[Variables]) -> list[float | None]:
+            asked = [row | more for row in questions]
+            answers = (outcome.answer for outcome in self._teacher.ask(prompt, asked))
+            return [
+                None if isinstance(answer, Failure) else read(answer, row)
+                for answer, row in zip(answers, asked, strict=True)
+            ]
+
+        name = " ".join([prompt.name, *more.values()])
+        if self._teacher.is_outside and name not in self.checks:
+            true, false = (ask(_known(prompt, reply)) for reply in ("yes", "no"))
+            pairs = zip(true, false, strict=True)
+            self.checks[name] = checked(
+                [a is not None and b is not None and direction * (a - b) > 0 for a, b in pairs]
+            )
+        return ask(rows) if name in self.checks and self.checks[name].usable else [None] * len(rows)
+
+
+def _known(prompt: Any, reply: str) -> list[Variables]:
+    """A true or a false reply. Only a contest has a reference: the other one."""
+    other = "no" if reply == "yes" else "yes"
+    return [
+        {"profile": case["statement"], "dialogue": f"User: {case['query']}", "reply": case[reply]}
+        | {"reference": case[other] if prompt is JUDGE_WINNER else "", "highest": 4}
+        | {"criterion": "consistency with the profile"}
+        for case in cases()["faithfulness"]
+    ]
+
+
+def compared(
+    ours: Sequence[Mark], theirs: Sequence[Mark], *, average: bool
+) -> dict[str, Comparison]:
+    """As published, a metric is the mean of its rows, and the average the mean of the metrics.
+
+    The 95% intervals resample characters.
+    """
+    sums: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
+    for one, other in zip(ours, theirs, strict=True):
+        if one.value is not None and other.value is not None:
+            sums[one.metric][one.character] += (one.value, other.value, 1)
+    random, estimates = np.random.default_rng(0), {}
+    for metric, by_character in sums.items():
+        table = np.array(list(by_character.values()))
+        drawn = random.multinomial(len(table), [1 / len(table)] * len(table), RESAMPLES) @ table
+        total = table.sum(0)
+        estimates[metric] = (
+            *total[:2] / total[2],
+            total[2],
+            (drawn[:, 0] - drawn[:, 1]) / drawn[:, 2],
+        )
+    if average and len(estimates) == len({mark.metric for mark in ours}) > 0:
+        means = [np.mean(column, 0) for column in zip(*estimates.values(), strict=True)]
+        estimates["average"] = (means[0], means[1], means[2] * len(estimates), means[3])
+    return {
+        metric: Comparison(
+            **dict(zip(("low", "high"), np.quantile(differences, [0.025, 0.975]), strict=True)),
+            candidate=one,
+            baseline=other,
+            difference=one - other,
+            prompts=round(count),
+        )
+        for metric, (one, other, count, differences) in estimates.items()
+    }

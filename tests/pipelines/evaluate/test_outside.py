@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pipelines.evaluate.judge import cases
+from pipelines.evaluate.outside import characterbench, coser, rolebench, runner
+from pipelines.evaluate.outside.common import Mark, compared
+from pipelines.settings_file import Call, load
+from tests.scripted_teacher import ScriptedTeacher, completion
+
+SAMPLES = Path(__file__).parents[4] / "shared/samples"
+needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="needs the benchmarks' data")
+BAD = ["BAD", *(case["no"] for case in cases()["faithfulness"])]
+
+
+def script(body):
+    """As a model, it says its name. As a judge, it knows the bad replies."""
+    if "response_format" not in body:
+        return completion(body["model"])
+    asked, task = body["messages"][-1]["content"], body["response_format"]["json_schema"]["name"]
+    field = {"judge_score": "Reply: ", "judge_flaws": "Acted: ", "judge_winner": "\nA: "}[task]
+    reply = asked.partition(field)[2].partition("\nB: ")[0]
+    bad = any(text in reply for text in BAD)
+    answers = {
+        "judge_score": {"score": "1" if bad else "4"},
+        "judge_flaws": {"flaws": ["5: Wrong."] * 3 * bad},
+        "judge_winner": {"better": "B" if bad else "A"},
+    }
+    return completion(json.dumps(answers[task]))
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(name, path, server_script=script):
+        server.script = server_script
+        assignments = [f"teacher.base_url={server.url}", "persona.max_chars=100000"]
+        settings = load(Call(folder=tmp_path, assignments=assignments))
+        models = (f"{server.url}#GOOD", f"{server.url}#BAD")
+        return runner.run(settings, f"{name}={path}", *models, tmp_path / "out")
+
+    server = ScriptedTeacher()
+    yield run
+    server.stop()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    row = {"character_profile": "Ann bakes.", "dialogue": [{"speaker": "user", "utterance": "Hi"}]}
+    rows = [row | {"character_name": n, "annotation_score": s} for n, s in (("Ann", 4), ("Bo", 2))]
+    (tmp_path / "engagement_test.json").write_text(json.dumps(rows))
+    return tmp_path / "engagement_test.json"
+
+
+def test_characterbench_is_scaled_by_its_highest_gold_score(run, bench, tmp_path):
+    found = run("characterbench", bench).metrics["average"]
+    assert (found.candidate, found.baseline, found.prompts) == (5, 1.25, 2)
+    assert (
+        json.loads((tmp_path / "out/candidate" / bench.name).read_text())[0]["response_zh"]
+        == "GOOD"
+    )
+
+
+def test_a_judge_that_always_says_the_same_gives_no_number(run, bench):
+    found = run("characterbench", bench, lambda _: completion('{"score": "3"}'))
+    assert (found.metrics, found.missing) == ({}, {"engagement": 2})
+    assert not found.judge_checks["judge_score"].usable
+
+
+def test_a_judgement_that_cannot_be_parsed_is_missing(run, bench):
+    def mumbling(body):
+        about_bo = "response_format" in body and "Bo" in json.dumps(body["messages"][-1])
+        return completion("Rather good.") if about_bo else script(body)
+
+    bench.write_text(bench.read_text().replace("Ann bakes.", "Bo rows.", 1))
+    found = run("characterbench", bench, mumbling)
+    assert (found.metrics["engagement"].prompts, found.missing) == (1, {"engagement": 1})
+
+
+@needs_samples
+def test_the_aggregation_of_characterbenchs_own_scores():
+    marks, expected = [], []
+    for file in (SAMPLES / "characterbench").glob("*.json"):
+        rows = json.loads(file.read_bytes())
+        scores = [row["pred_zh"] for row in rows]
+        marks += characterbench.marks(file, rows, scores)
+        expected.append(sum(scores) / len(scores) / max(row["gold"] for row in rows) * 5)
+    average = compared(marks, marks, average=True)["average"]
+    assert average.candidate == pytest.approx(sum(expected) / len(expected))
+
+
+@needs_samples
+@pytest.mark.extended
+@pytest.mark.parametrize("name", runner.RUNNERS)
+def test_each_published_form_is_run(run, name):
+    found = run(name, SAMPLES / name)
+    judged = [metric for label, metric in found.metrics.items() if "ROUGE" not in label]
+    assert judged and all(metric.difference > 0 for metric in judged)
+
+
+def test_the_average_weighs_metrics_and_a_metric_its_rows():
+    ours = [Mark("a", "x", 1), Mark("a", "x", 1), Mark("a", "y", 4), Mark("b", "x", 5)]
+    found = compared(ours, [mark._replace(value=0) for mark in ours], average=True)
+    assert (found["a"].candidate, found["average"].candidate) == (2, 3.5)
+    assert (found["a"].low, found["a"].high) == (1, 4)
+
+
+def test_rouge_l_and_cosers_score_match_worked_examples():
+    assert rolebench.rouge_l("The cat sat down", "the dog sat") == pytest.approx(4 / 7)
+    assert rolebench.rouge_l("", "") == 0
+    assert [coser.score(s, 10) for s in (0, 7, 40)] == [100, 80, 0]

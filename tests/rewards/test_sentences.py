@@ -1,0 +1,19 @@
+import pytest
+
+from rewards.sentences import statements_of
+
+
+@pytest.mark.parametrize(
+    ("profile", "statements"),
+    [
+        ("You are Ann, a vet. Your dog is old.", ["Ann is a vet.", "Ann's dog is old."]),
+        ("You're a vet. You have a dog.", ["Ann is a vet.", "Ann has a dog."]),
+        (
+            "Ann is your vet. You are her client.",
+            ["Ann is the user's vet.", "Ann: the user is her client."],
+        ),
+        ('Ann often says "thank you" to the young.', ['Ann often says "thank you" to the young.']),
+    ],
+)
+def test_you_is_the_character_in_a_system_prompt_and_the_user_on_a_card(profile, statements):
+    assert statements_of("Ann", profile) == statements
