@@ -6,7 +6,7 @@ from typing import Any
 
 from pipelines.settings import Settings
 
-Sink = Callable[[int, dict[str, float]], None]
+Sink = Callable[[int, dict[str, float]], object]
 
 
 @contextmanager

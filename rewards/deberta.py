@@ -50,7 +50,7 @@ def _attention(
     """For the first `wanted` tokens."""
 
     def heads(values: Tensor) -> Tensor:  # [..., H D] -> [H, ..., D]
-        return values.unflatten(-1, (maps.num_attention_heads, -1)).movedim(-2, 0)
+        return torch.unflatten(values, -1, (maps.num_attention_heads, -1)).movedim(-2, 0)
 
     q, k, v = (heads(f(hidden)) for f in (maps.query_proj, maps.key_proj, maps.value_proj))
     scale = (3 * q.shape[-1]) ** -0.5
@@ -66,5 +66,5 @@ def _by_distance(tokens: Tensor, table: Tensor) -> Tensor:
     heads, rows, length, _ = tokens.shape
     products = (tokens.flatten(1, 2) @ table.mT).view(heads, rows, -1)
     # Read with rows one shorter than they are, each row starts one column further left.
-    skewed = products[..., length - 1 : -1].unflatten(-1, (length, 2 * length - 2))
+    skewed = torch.unflatten(products[..., length - 1 : -1], -1, (length, 2 * length - 2))
     return skewed[..., :length]

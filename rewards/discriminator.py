@@ -41,7 +41,7 @@ class Discriminator:
 
         `calibrated` gives a stock model its shipped calibration. A folder always has its own.
         """
-        self.classes = classes
+        self.classes = tuple(classes)
         self.tokenizer = AutoTokenizer.from_pretrained(source)
         self.model: Any = AutoModelForSequenceClassification.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False

@@ -35,12 +35,13 @@ def repetition(text: str) -> float:
     return 1 - len(set(grams)) / len(grams) if grams else 0.0
 
 
+def name_parts(name: str) -> list[str]:
+    """The whole name, and each word of it that could stand for it."""
+    return [name, *(p for p in name.split() if len(p) >= NAME_PART and p not in TITLES)]
+
+
 def third_person(reply: str, name: str) -> bool:
     """Whether the character starts a spoken sentence with their own name, as its subject."""
-    parts = [
-        name,
-        *(part for part in name.split() if len(part) >= NAME_PART and part not in TITLES),
-    ]
-    names = "|".join(map(re.escape, parts))
+    names = "|".join(map(re.escape, name_parts(name)))
     subject = rf"(?:^|[.!?。！？]\s*)(?:{names})(?:['’]s\s|\s+(?!here\b)[a-z]|[\u3400-\u9fff])"
     return bool(name) and bool(re.search(subject, STAGE_DIRECTION.sub("", reply).strip()))

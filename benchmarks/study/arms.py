@@ -21,7 +21,7 @@ ABLATIONS = {
     f"without_{part}": ("kskt_sft", [f'model.without=["{part}"]'])
     for part in ("mupe", "dsaa", "brm", "samoe")
 }
-READ = ["characters", "dialogues", "splits"]
+READ = ["characters", "dialogues"]
 TRAINING = ["kskt_sft", "preference_pairs", "kskt_dpo", "kskt_rapo"]
 
 
@@ -47,9 +47,9 @@ def prepare(runner, rewards):
     settings = runner.settings
     few, more, everyone = cast.sources(runner.workspace.root / "sources")
     for paths, names in (
-        (more, ["statements", "queries", "psy_cot_traces", "conflicts"]),
+        (more, ["splits", "statements", "queries", "psy_cot_traces", "conflicts"]),
         (more if settings.profile == "large" else few, ["dilemmas", "dilemma_answers"]),
-        (everyone, []),
+        (everyone, ["splits"]),
     ):
         runner.settings = settings.reading(*paths)
         _build(runner, READ + names)

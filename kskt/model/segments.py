@@ -1,6 +1,6 @@
 """Whose each token is, the role's, the user's or the character's, from the token ids alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -62,8 +62,8 @@ class Layout:
 
     def as_row(self, tree: Tree) -> "Layout":
         """From `of_sequences`, for the tree's own row."""
-        parts = {k: tree.gathered(v) if isinstance(v, Tensor) else v for k, v in vars(self).items()}
-        return Layout(**parts | {"tree": tree})
+        parts: Any = {k: tree.gathered(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, tree=tree, **parts)
 
     def running_sum(self, values: Tensor) -> Tensor:
         if self.tree:

@@ -44,15 +44,15 @@ class TreeMask(Tensor):
 def _attend(q: Tensor, k: Tensor, v: Tensor, attn_mask: TreeMask, **options: Any) -> Tensor:
     sizes = [new for new, _ in attn_mask.runs]
     q, k, mixed = q.to(v.dtype), k.to(v.dtype), []
-    for (new, path), *own in zip(
+    for (new, path), queries, keys, values in zip(
         attn_mask.runs, *(t.split(sizes, 2) for t in (q, k, v)), strict=True
     ):
         options["is_causal"] = new == len(path)
         mask = None
         if not options["is_causal"]:
-            own[1:] = k.index_select(2, path), v.index_select(2, path)
+            keys, values = k.index_select(2, path), v.index_select(2, path)
             mask = q.new_ones(new, len(path), dtype=torch.bool).tril(len(path) - new)
-        mixed.append(F.scaled_dot_product_attention(*own, mask, **options))
+        mixed.append(F.scaled_dot_product_attention(queries, keys, values, mask, **options))
     return torch.cat(mixed, 2)
 
 

@@ -39,14 +39,14 @@ def saved_steps(folder: str) -> list[int]:
 
 
 def save(folder: str, step: int, model: Any, optimizer: torch.optim.Optimizer, keep: int) -> None:
-    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint import state_dict_saver
 
     files, root = fsspec.url_to_fs(folder, use_listings_cache=False)
     if workers.rank() == 0 and files.exists(cut_short := f"{root}/step-{step}"):
         files.rm(cut_short, recursive=True)
     workers.most(0, model.device)  # Nobody writes before that is gone.
     with warnings.catch_warnings(action="ignore"):  # It warns of a single process.
-        checkpoint.save(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
+        state_dict_saver.save(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
     for old in saved_steps(folder)[:-keep] if workers.rank() == 0 else ():
         files.rm(f"{root}/step-{old}/{INDEX}")
         files.rm(f"{root}/step-{old}", recursive=True)
@@ -56,8 +56,8 @@ def restore(folder: str, model: Any, optimizer: torch.optim.Optimizer) -> int:
     """The number of steps already taken: 0 without a checkpoint."""
     step = max(saved_steps(folder), default=0)
     if step:
-        from torch.distributed import checkpoint
+        from torch.distributed.checkpoint import state_dict_loader
 
         with warnings.catch_warnings(action="ignore"):
-            checkpoint.load(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
+            state_dict_loader.load(_state(model, optimizer), checkpoint_id=f"{folder}/step-{step}")
     return step

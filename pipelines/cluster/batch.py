@@ -16,7 +16,8 @@ from pipelines.memory import rare_collections, reusing_memory
 from pipelines.records import digest
 from pipelines.settings import Settings
 
-Item, Found = TypeVar("Item"), TypeVar("Found")
+Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Ray jobs on a cluster. One outlives the run that submitted it, and the next run attaches."""
 
+import logging
 import shlex
 import time
 import uuid
@@ -31,6 +32,7 @@ def connect(options: Cluster) -> Any:
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").disabled = True  # It lists uploads.
     try:
         return JobSubmissionClient(options.address)
     except AuthenticationError:

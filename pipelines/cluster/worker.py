@@ -40,7 +40,7 @@ def starting_model(start: str, settings: Settings, *, fresh: bool) -> tuple[Any,
     torch.manual_seed(settings.training.seed)  # Every worker makes the same new weights.
     model, renderer = load(start, torch.float32, CPU)
     if fresh and settings.model.kskt:
-        options = {"preset": settings.model.preset, **settings.model.switches}
+        options: dict[str, Any] = {"preset": settings.model.preset, **settings.model.switches}
         model = KSKTForCausalLM.from_backbone(model, renderer.tokenizer, **options)
     model.config.psy_cot = True  # Evaluation lets a plain model think only if it was taught to.
     return model, renderer

@@ -46,7 +46,7 @@ def generated(bench: Bench, items: list[Chat]) -> list[Completion]:
     trained = isinstance(model, KSKTForCausalLM) or getattr(model.config, "psy_cot", False)
     think = sampling.think and (trained or OPEN in renderer.tokenizer.chat_template)
     prompts = [renderer.prompt(plain(chat), think=think) for chat in items]
-    options = sampling.model_dump(exclude={"think"}) | {"temperature": 0}
+    options: dict[str, Any] = sampling.model_dump(exclude={"think"}) | {"temperature": 0}
     with track("answering", len(items)) as advance:
         groups = sample(model, renderer, prompts, advance=advance, **options)
     return [renderer.read(tokens, think=think) for (tokens,) in groups]

@@ -83,8 +83,9 @@ def relevance(step: Step) -> Result:
 def _relevance(
     asked: Asked, statement: str, *, relevant: bool, labeller: str = "construction"
 ) -> RelevanceLabel:
+    lineage: dict[str, Any] = asked.lineage | {"id": digest(asked.id, statement)}
     return RelevanceLabel(
-        **asked.lineage | {"id": digest(asked.id, statement)},
+        **lineage,
         statement=statement,
         query=asked.query,
         relevant=relevant,
@@ -108,7 +109,7 @@ def nli(step: Step) -> Result:
         if own.label:
             texts = {"name": own.name, "statement": own.statement, "query": own.query}
             label = certain(own.label) | {"labeller": USER}
-            sieve.add(NLILabel(**lineage | texts | label, reply=own.reply))
+            sieve.add(NLILabel.model_validate(lineage | texts | label | {"reply": own.reply}))
     kept = len(sieve.kept)
     sieve.kept += list(_hard_cases(step, sieve.kept, passage_of))
     kinds = Counter(row.kind for row in sieve.kept)
@@ -126,7 +127,9 @@ def _write_replies(step: Step, sieve: Sieve[NLILabel]) -> dict[str, str]:
     for each, replies, lineage in sieve.ask(APC_REPLIES, questions):
         texts = {"statement": each.statement, "query": each.query}
         for meant, reply in replies.model_dump().items():
-            fields = lineage | texts | certain(meant) | {"id": digest(lineage["id"], meant)}
+            fields: dict[str, Any] = (
+                lineage | texts | certain(meant) | {"id": digest(lineage["id"], meant)}
+            )
             row = NLILabel(**fields, name=cast[lineage["character_id"]].name, reply=reply)
             sieve.add(row, sieve.poorly_written(reply))
     return {each.statement: each.passage for _, each, _ in questions}

@@ -20,7 +20,7 @@ from rewards import text
 from rewards.discriminator import said
 
 HISTORY_TURNS = 7
-CLAUSE = re.compile(r"\b(?:and|but|because|that|though|as|if|how|why|thinks) ")
+INTRODUCTION = re.compile(r"\b(?:as|am|name(?: is)?|call me)(?: [A-Z]\w+)+")
 
 
 class Moment(NamedTuple):
@@ -108,14 +108,19 @@ def build(step: Step) -> Result:
         fact = facts.get((row.character_id, query))
         return (said(name, row.reply, query), fact) if fact else None
 
-    sieve.check(
-        answers, lambda verdict: "misses the fact asked for" if verdict.entailed < 0.3 else None
-    )
+    sieve.check(answers, filters.contradicts("the fact asked for"))
     for moment, steps, lineage in sieve.ask(PSY_COT_BACKWARD, backward):
         character = cast[lineage["character_id"]]
         row = _trace(character, moment, lineage | steps.model_dump() | {"direction": "backward"})
         sieve.add(row, _poor_steps(sieve, row, character))
     sieve.check(lambda row: (row.reply, row.logic), filters.contradicts("its own plan"))
+    sieve.check(
+        lambda row: (
+            profile(cast[row.character_id], row.history),
+            said(cast[row.character_id].name, f"{row.empathy} {row.logic}"),
+        ),
+        filters.contradicts("the profile in a step"),
+    )
     return sieve.result()
 
 
@@ -137,10 +142,12 @@ def as_oneself(perception: str, name: str) -> str:
 
 def seen_from_outside(row: Trace, name: str) -> bool:
     """A small teacher also slips in mid-sentence: "I feel bossy, but Zofia is a good cook"."""
-    steps = [row.perception, row.empathy, row.logic]
-    clauses = [clause for part in steps for clause in CLAUSE.split(part)]
-    return any(text.third_person(clause, name) for clause in clauses) or bool(
-        re.search(r", (?:but|and) s?he is\b", row.empathy)
+    own = "|".join(re.escape(part) for part in text.name_parts(name) if not part.islower())
+    steps = INTRODUCTION.sub("", f"{row.perception} {row.empathy} {row.logic}")
+    return bool(
+        (own and re.search(rf"(?<![A-Za-z])(?:{own})(?![A-Za-z])", steps))
+        or re.search(r", (?:but|and) s?he is\b", row.empathy)
+        or re.match(r"The visitor wants (?:him|her) ", row.perception)
     )
 
 

@@ -110,9 +110,11 @@ def _under_header(grid: Iterable[Cells], sheet: str, options: Sources) -> Iterat
     head = list(islice(rest, HEADER_ROWS))
     scores = [_header_score(cells, options) for _, cells in head]
     if not any(scores):
+        wanted = ", ".join(map(repr, options.profile_columns or ["description"]))
+        hint = " Name the columns with sources.name_column and sources.profile_columns."
         raise Unreadable(
-            f"No header with a column such as 'description' in the first {HEADER_ROWS} rows. "
-            "Name the columns with sources.name_column and sources.profile_columns."
+            f"No header with a column such as {wanted} in the first {HEADER_ROWS} rows."
+            + hint * (not options.profile_columns)
         )
     position = scores.index(max(scores))
     header = head[position][1]

@@ -7,9 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,7 +49,24 @@ def eventually(condition, seconds=240):
 
 
 @pytest.fixture(scope="module")
-def ui(shared_project):
+def webhook():
+    posted = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KSKT_WEBHOOK", f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield posted
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def ui(shared_project, webhook):
     teacher, file = FaultyTeacher("--seconds", 1200), shared_project.folder / "dagster.toml"
     file.write_text(file.read_text() + SETTINGS.format(url=teacher.url))
     selection = ["--select=training_mix", "--select=relevance_labels", "--select=nli_labels"]
@@ -55,6 +74,8 @@ def ui(shared_project):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url, process = f"http://127.0.0.1:{port}", shared_project.start("ui", "--port", str(port))
+    reading = threading.Thread(target=process.communicate)  # A full pipe would stall the runs.
+    reading.start()
 
     def query(text):
         body, headers = json.dumps({"query": text}).encode(), {"Content-Type": "application/json"}
@@ -70,6 +91,7 @@ def ui(shared_project):
         eventually(lambda: len(query(STALE)) == len(STAGES))
         yield SimpleNamespace(
             url=url,
+            teacher=teacher,
             skip_reason=skip_reason,
             runs=lambda: [run["status"] for run in query(RUNS)["results"]],
             stale=lambda: {
@@ -78,7 +100,7 @@ def ui(shared_project):
         )
     finally:
         os.killpg(process.pid, signal.SIGINT)
-        process.communicate()
+        reading.join()
         teacher.stop()
 
 
@@ -97,7 +119,6 @@ def test_an_edit_is_retrained_once_and_then_not_again(shared_project, ui):
     assert shared_project.status()["statements"]["version"] != before
 
 
-@pytest.mark.xfail(reason="the click on Materialize launches no run here; the cause is not known")
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_a_browser_opens_the_graph_materializes_an_asset_and_reads_it(ui):
     runs = len(ui.runs())
@@ -110,10 +131,20 @@ def test_a_browser_opens_the_graph_materializes_an_asset_and_reads_it(ui):
         expect(page.get_by_text("rolecde").first).to_be_visible()
         page.goto(f"{ui.url}/assets/dilemmas")
         page.get_by_role("button", name="Materialize").first.click()
-        eventually(lambda: ui.runs() == ["SUCCESS"] * (runs + 1), 90)
+        # The page's requests pass its route only while Playwright is being called.
+        eventually(lambda: page.wait_for_timeout(500) or ui.runs() == ["SUCCESS"] * (runs + 1))
         page.reload()
         for text in ("sample_rows", "teacher_requests", "aligned_option"):
             expect(page.get_by_text(text).first).to_be_visible()
+
+
+def test_a_failed_retraining_is_posted_to_the_webhook(shared_project, ui, webhook):
+    assert webhook == []
+    ui.teacher.stop()
+    file = shared_project.folder / "characters/hobb-underspan.md"
+    file.write_text(file.read_text().replace("troll", "ogre"))
+    (post, *_) = eventually(lambda: webhook)
+    assert post["job"] == "data" and ui.teacher.url in post["text"]
 
 
 def test_dg_finds_the_definitions_valid(tmp_path):
