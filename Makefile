@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: setup demo rewards test test-extended test-all lint
+.PHONY: setup demo rewards study test test-extended test-all lint
 
 setup: .venv/installed
 
@@ -21,6 +21,9 @@ rewards: setup
 	$(BIN)/kskt run --profile rewards --select relevance_model --select nli_model \
 		--characters pipelines/examples --characters benchmarks/data/cast.csv \
 		--set 'labels.train=["benchmarks/data/labels.csv"]'
+
+study: rewards
+	$(BIN)/python -m benchmarks.study $(STUDY)
 
 test: setup
 	$(BIN)/pytest -m 'not extended'

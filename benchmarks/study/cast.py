@@ -15,6 +15,7 @@ from pipelines.workspace import write_text
 from rewards.sentences import statements_of
 
 DATA, REWARDS = Path(__file__).with_name("data"), Path(__file__).parents[1] / "data"
+WITH_DILEMMAS = 12
 TRAINING_SHEETS = 60
 HELD_OUT_SHEETS = {"validation": slice(8), "test": slice(8, 28)}
 OTHERS = 60
@@ -35,7 +36,7 @@ def _dialogue(name, query, reply):
 
 
 def sources(folder):
-    """Three casts, each within the next: the examples, that of `make rewards`, and everyone."""
+    """Three casts, each within the next: a few, that of `make rewards`, and everyone."""
     true = [row for row in table(REWARDS / "labels.csv") if row["label"] == "entailed"]
     replies = [_dialogue(row["name"], row["query"], row["reply"]) for row in true]
     made = list(sheets(TRAINING_SHEETS, held_out=False))
@@ -43,8 +44,8 @@ def sources(folder):
     people += [{"name": sheet.name, "profile": sheet.profile} for sheet in made]
     talks = [_dialogue(**row) for row in table(DATA / "dialogues.csv")]
     talks += [_dialogue(sheet.name, a.query, a.reply) for sheet in made for a in sheet.asked]
-    few = [str(EXAMPLES)]
-    more = [*few, str(REWARDS / "cast.csv"), _written(folder / "replies.jsonl", replies)]
+    few = [_written(folder / "few.jsonl", table(REWARDS / "cast.csv")[-WITH_DILEMMAS:])]
+    more = [str(EXAMPLES), str(REWARDS / "cast.csv"), _written(folder / "replies.jsonl", replies)]
     rest = [_written(folder / "people.jsonl", people), _written(folder / "talks.jsonl", talks)]
     return few, more, more + rest
 

@@ -20,6 +20,8 @@ from rewards import text
 from rewards.discriminator import said
 
 HISTORY_TURNS = 7
+PRONOUN = re.compile(r"\b(?:he|she|him|his|her)\b")
+SOMEONE_ELSE = re.compile(r"(?i)\b(?:he|she|him|his|her|my)\b")
 INTRODUCTION = re.compile(r"\b(?:as|am|name(?: is)?|call me)(?: [A-Z]\w+)+")
 
 
@@ -52,6 +54,13 @@ def build(step: Step) -> Result:
     for dialogue in step.read("dialogues", Dialogue):
         real[dialogue.character_id] += moments(dialogue)
 
+    asks_about = {s.id: s.text for s in step.read("statements", Statement)}
+    facts = {
+        (query.character_id, query.text): asks_about[query.statement_id]
+        for query in step.read("queries", Query)
+        if query.statement_id
+    }
+
     def profile(character: Character, history: Sequence[Turn]) -> str:
         return persona.profile_for(character, persona.last_query(history), step.settings.persona)
 
@@ -61,6 +70,7 @@ def build(step: Step) -> Result:
             "profile": profile(character, moment.history),
             "history": moment.history,
             "reply": moment.reply,
+            "fact": facts.get((character.id, moment.history[-1].text), ""),
             "language": language(character.profile),
         }
         return character, moment, variables
@@ -96,12 +106,6 @@ def build(step: Step) -> Result:
         ),
         filters.contradicts("the profile"),
     )
-    asks_about = {s.id: s.text for s in step.read("statements", Statement)}
-    facts = {
-        (query.character_id, query.text): asks_about[query.statement_id]
-        for query in step.read("queries", Query)
-        if query.statement_id
-    }
 
     def answers(row: Trace) -> Pair | None:
         query, name = row.history[-1].text, cast[row.character_id].name
@@ -144,10 +148,11 @@ def seen_from_outside(row: Trace, name: str) -> bool:
     """A small teacher also slips in mid-sentence: "I feel bossy, but Zofia is a good cook"."""
     own = "|".join(re.escape(part) for part in text.name_parts(name) if not part.islower())
     steps = INTRODUCTION.sub("", f"{row.perception} {row.empathy} {row.logic}")
+    asked = " ".join(turn.text for turn in row.history)
     return bool(
         (own and re.search(rf"(?<![A-Za-z])(?:{own})(?![A-Za-z])", steps))
         or re.search(r", (?:but|and) s?he is\b", row.empathy)
-        or re.match(r"The visitor wants (?:him|her) ", row.perception)
+        or (PRONOUN.search(row.perception) and not SOMEONE_ELSE.search(asked))
     )
 
 

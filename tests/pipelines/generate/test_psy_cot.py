@@ -30,4 +30,5 @@ def test_a_character_thinks_of_themself_in_the_first_person(name, written, mende
 )
 def test_a_slip_into_the_third_person_is_found_in_mid_sentence(empathy, outside):
     row = SimpleNamespace(perception="They are hungry.", empathy=empathy, logic="I will cook.")
+    row.history = []
     assert seen_from_outside(row, "Ann Lee") == outside

@@ -1,0 +1,31 @@
+from benchmarks.study import cast
+from benchmarks.study.sheets import is_right, sheets
+from pipelines.settings import Settings
+from pipelines.sources.read import read
+
+
+def test_a_sheet_is_marked_right_only_for_its_own_answer_alone():
+    for asked in (asked for sheet in sheets(30, held_out=True) for asked in sheet.asked):
+        wrong = " ".join(asked.wrong)
+        assert is_right(asked.reply, asked.answer, wrong)
+        assert not is_right(asked.reply.replace(asked.answer, asked.wrong[0]), asked.answer, wrong)
+        assert not is_right(f"{asked.reply} Or {asked.wrong[0]}.", asked.answer, wrong)
+
+
+def test_held_out_sheets_share_no_question_or_answer_with_the_trained():
+    trained, unseen = (
+        {part for sheet in sheets(None, held_out=side) for a in sheet.asked for part in a[::2]}
+        for side in (False, True)
+    )
+    assert trained and unseen and not trained & unseen
+
+
+def test_sixty_test_characters_are_in_no_other_split(tmp_path):
+    settings = Settings(root=tmp_path)
+    found = read(settings.reading(*cast.sources(tmp_path)[-1]))
+    validation, test = (
+        {q.name for kind in ("prose", "sheets") for q in cast.exams(split, settings, None)[kind]}
+        for split in ("validation", "test")
+    )
+    assert len(test) >= 60 and not found.rejected
+    assert not test & validation and not (test | validation) & {c.name for c in found.characters}
