@@ -17,6 +17,7 @@ from kskt.training.rapo import RAPO, Prompt
 from kskt.training.sft import SFT
 from tests import tiny
 
+pytestmark = pytest.mark.extended
 RENDERER = Renderer(tiny.tokenizer())
 PROMPTS = [RENDERER.prompt(tiny.chat("Q" * n)) for n in range(1, 6)]
 PAIRS = [tuple(Example.of(p, RENDERER.completion(t)) for t in ("good", "so bad")) for p in PROMPTS]
