@@ -2,7 +2,8 @@
 
 The loop takes one pair a pass in fp32, and computes relevance again for each reply. Its time and
 the exact modes' are in proportion to the statements, so they run on a sample, and are
-scaled. `--orderings N` instead scores N queries exactly against all 600.
+scaled. `--orderings N` instead scores N queries against all 600, with both
+modes in low precision.
 """
 
 import argparse
@@ -52,7 +53,7 @@ def published(relevance, nli, statements, query, reply):
     return total
 
 
-def speed(models, statements, fast):
+def speed(models, statements, most):
     query, replies = group(0)
     some = statements[::EVERY]
     loaded = [
@@ -68,6 +69,7 @@ def speed(models, statements, fast):
         scores, seconds = timed(scorer.score, NAME, some, query, replies)
         gap = max(abs(ours.apc - apc) for ours, (apc, _) in zip(scores, looped, strict=False))
         print(f"{label}: {EVERY * seconds:.0f} s, {loop / EVERY / seconds:.1f}x, within {gap:.0e}")
+    fast = APCScorer(*models, max_statements=most)
     for size in (600, 10, 100, 1000):
         # Numbered, so that none has been encoded before.
         own = [f"{statements[i % len(statements)]} ({size + i})" for i in range(size)]
@@ -77,8 +79,9 @@ def speed(models, statements, fast):
         print(f"fast, {size} statements: {first:.1f} s at first, then {usual:.1f} s{ratio}")
 
 
-def orderings(models, statements, fast, count):
-    exact, agreed = APCScorer(*models), []
+def orderings(models, statements, most, count):
+    exact, fast = (APCScorer(*models, max_statements=n, low_precision=True) for n in (None, most))
+    agreed = []
     for number in range(5, len(ROWS), len(ROWS) // count)[:count]:
         both = (scorer.score(NAME, statements, *group(number)) for scorer in (exact, fast))
         values = [(a.faithfulness, b.faithfulness) for a, b in zip(*both, strict=True)]
@@ -97,9 +100,8 @@ if __name__ == "__main__":
     found, _ = scoring.models(settings, untrained=False)
     models = found["relevance"], call.nli or found["nli"]
     statements = statements_of(NAME, call.profile.read_text(encoding="utf-8"))[:600]
-    fast = APCScorer(*models, max_statements=settings.reward.statements)
     with reusing_memory():
         if call.orderings:
-            orderings(models, statements, fast, call.orderings)
+            orderings(models, statements, settings.reward.statements, call.orderings)
         else:
-            speed(models, statements, fast)
+            speed(models, statements, settings.reward.statements)

@@ -30,6 +30,11 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """For a forward pass in `dtype`. Weights stay in fp32, so small updates are not lost."""
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
 def for_inference(model: nn.Module) -> None:
     """Put a large frozen model in the fastest form this machine has."""
     device = best_device()
@@ -43,26 +48,34 @@ def for_inference(model: nn.Module) -> None:
     model.to(device).eval()
 
 
-@contextmanager
-def packed_weights(model: Any) -> Iterator[None]:
-    """For decoding in fp32 on x86: the same linear maps, from copies laid out for few rows.
+def pack(model: Any) -> None:
+    """On x86: the same linear maps, from copies of the weights that are laid out once.
 
-    With a few rows, the stock product spends most of its time rearranging the weights. LoRA is
-    folded into the copies, so the model's own weights stay as they are. No gradients flow.
+    The stock product rearranges the weights in every call, which with few rows is most of its
+    time. LoRA is folded into the copies, so the model's own weights stay as they are. No
+    gradients flow.
     """
     x86 = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    fp32 = model.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    layers = list(_linear_maps(model)) if x86 and fp32 else []
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else model.dtype
+    if not x86 or dtype not in (torch.float32, compute_dtype(model.device)):
+        return
+    for layer in _linear_maps(model):
+        weight = layer.weight.detach()
+        for adapter in getattr(layer, "active_adapters", ()):
+            weight = weight + layer.get_delta_weight(adapter).detach()
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), FEW_ROWS)
+        bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+        layer.forward = partial(_packed_linear, packed, bias)
+
+
+@contextmanager
+def packed_weights(model: Any) -> Iterator[None]:
+    """`pack`, for a while."""
     try:
-        for layer in layers:
-            weight = layer.weight.detach()
-            for adapter in getattr(layer, "active_adapters", ()):
-                weight = weight + layer.get_delta_weight(adapter).detach()
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS)
-            layer.forward = partial(_packed_linear, packed, layer.bias)
+        pack(model)
         yield
     finally:
-        for layer in layers:
+        for layer in _linear_maps(model):
             vars(layer).pop("forward", None)
 
 
@@ -75,7 +88,7 @@ def _linear_maps(module: nn.Module) -> Iterator[Any]:
 
 
 def _packed_linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
     return y
 
 

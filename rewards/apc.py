@@ -62,11 +62,11 @@ class APCScorer:
         """Each discriminator is a Hub cross-encoder, or a folder that the pipeline distilled.
 
         With `max_statements`, a reply is checked against only so many, and the rest count as
-        irrelevant and neutral. `low_precision` runs NLI in int8 on a CPU and in bf16 on a GPU.
+        irrelevant and neutral. `low_precision` runs NLI in bf16, or int8 on a CPU without it.
         """
-        self._relevance = Discriminator(relevance, RELEVANCE, calibrated=True)
+        self._relevance = Discriminator(relevance, RELEVANCE, frozen="fp32", calibrated=True)
         if isinstance(nli, str | Path):
-            nli = Discriminator(nli, NLI, fast=low_precision, calibrated=True)
+            nli = Discriminator(nli, NLI, frozen="low" if low_precision else "fp32", calibrated=True)
         self._nli = nli
         self._embedder = embedders.shared(embedder)
         self._most = max_statements

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from kskt.precision import best_device, for_inference
+from kskt.precision import best_device, compute_dtype, for_inference, pack
 from rewards import deberta, stock
 
 Pair = tuple[str, str]
@@ -34,10 +34,10 @@ class Discriminator:
         source: str | Path,
         classes: Sequence[str],
         *,
-        fast: bool = False,
+        frozen: Literal["fp32", "low"] | None = None,
         calibrated: bool = False,
     ) -> None:
-        """`fast` trades exactness and trainability for speed: int8 on a CPU, bf16 on a GPU.
+        """A `frozen` model is faster, and cannot be trained. "low" is bf16, or else int8.
 
         `calibrated` gives a stock model its shipped calibration. A folder always has its own.
         """
@@ -54,8 +54,10 @@ class Discriminator:
             self.weight, self.bias = (torch.tensor(calibration[k]) for k in ("weight", "bias"))
         else:
             self.weight, self.bias = self._stock_map(source), torch.zeros(len(classes))
-        if fast:
+        if frozen == "low" and compute_dtype(self.model.device) == torch.float32:
             for_inference(self.model)
+        elif frozen:
+            pack(self.model.bfloat16() if frozen == "low" else self.model)
 
     def _stock_map(self, source: str | Path) -> Tensor:
         """[classes, the model's outputs]: its outputs, put in the order of `classes`."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import get_linear_schedule_with_warmup
 
+from kskt.precision import autocast, compute_dtype
 from rewards.discriminator import Discriminator, Pair
 
 BINS = 10
@@ -60,15 +61,17 @@ def fit(
     advance: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Cross-entropy against the labels' probabilities, without dropout."""
-    trainable = _trainable(student, layers)
+    trainable, device = _trainable(student, layers), student.model.device
     optimizer = torch.optim.AdamW(trainable, lr=learning_rate, fused=True)
     steps = step_count(len(labels), batch_size, epochs)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     for parts in _steps(labels, batch_size, epochs):
         for part in parts:
-            logits = student.calibrated(student.forward([label.pair for label in part]))
+            with autocast(device, compute_dtype(device)):
+                own = student.forward([label.pair for label in part])
             targets = torch.tensor([label.probabilities for label in part])
-            (F.cross_entropy(logits, targets, reduction="sum") / batch_size).backward()
+            loss = F.cross_entropy(student.calibrated(own), targets, reduction="sum")
+            (loss / batch_size).backward()
         torch.nn.utils.clip_grad_norm_(trainable, 1.0)
         optimizer.step()
         schedule.step()

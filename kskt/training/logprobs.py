@@ -13,6 +13,7 @@ from kskt.chat import Example
 from kskt.model.auxiliary_losses import Auxiliary
 from kskt.model.modeling import KSKTForCausalLM
 from kskt.model.tree import Tree, common
+from kskt.precision import autocast
 from kskt.training import sharding, workers
 
 T = TypeVar("T")
@@ -76,23 +77,20 @@ def token_logprobs(
 
 
 class Passes:
-    """Forward passes in one precision. Weights stay in fp32, so small updates are not lost."""
+    """Forward passes in one precision."""
 
     def __init__(self, dtype: torch.dtype = torch.float32, temperature: float = 1.0) -> None:
         self._dtype, self._temperature = dtype, temperature
 
-    def autocast(self, model: Any) -> torch.autocast:
-        return torch.autocast(model.device.type, self._dtype, self._dtype != torch.float32)
-
     def learning(
         self, model: Any, examples: Sequence[Example]
     ) -> tuple[tuple[Tensor, ...], Auxiliary | None]:
-        with self.autocast(model):
+        with autocast(model.device, self._dtype):
             return token_logprobs(model, examples, temperature=self._temperature, auxiliary=True)
 
     @torch.no_grad()
     def frozen(self, model: Any, examples: Sequence[Example]) -> tuple[Tensor, ...]:
-        with self.autocast(model):
+        with autocast(model.device, self._dtype):
             return token_logprobs(model, examples or [IDLE], temperature=self._temperature)[0]
 
     def idle(self, model: Any) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from kskt.chat import Example, Renderer
+from kskt.precision import autocast
 from kskt.sampling import sample
 from kskt.trace import Completion
 from kskt.training import workers
@@ -118,7 +119,7 @@ class RAPO:
 
     def _roll_out(self, rows: Sequence[int], seed: int) -> tuple[list[Rollout], list[float | None]]:
         self.model.eval()
-        with Passes(self.dtype).autocast(self.model):
+        with autocast(self.model.device, self.dtype):
             groups = sample(
                 self.model,
                 self.renderer,

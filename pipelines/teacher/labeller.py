@@ -42,7 +42,7 @@ class Labeller:
     def _label(self, pairs: dict[str, tuple[str, str]], stored: Cache) -> None:
         from rewards.discriminator import NLI, Discriminator
 
-        self._model = self._model or Discriminator(self.name, NLI, fast=True)
+        self._model = self._model or Discriminator(self.name, NLI, frozen="low")
         keys = list(pairs)
         with self._track("checking", len(keys)) as advance:
             for chunk in (keys[i : i + CHUNK] for i in range(0, len(keys), CHUNK)):

@@ -4,7 +4,7 @@ from torch import nn
 
 from kskt.chat import Renderer
 from kskt.lora import add_lora
-from kskt.precision import Int8Linear
+from kskt.precision import Int8Linear, autocast, compute_dtype, packed_weights
 from kskt.sampling import sample
 from tests import tiny
 
@@ -40,6 +40,18 @@ def test_samples_follow_the_probabilities_of_a_model_with_lora_and_leave_it_unch
     seen = torch.tensor(group)[:, 0].bincount(minlength=len(logits)) / len(group)
     torch.testing.assert_close(seen, (logits / 0.3).softmax(0), atol=0.035, rtol=0)
     assert torch.equal(model(torch.tensor([prompt])).logits[0, -1], logits)
+
+
+@pytest.mark.parametrize("make", [tiny.kskt, tiny.backbone])
+@pytest.mark.parametrize("cast", [False, True])
+def test_packed_weights_in_the_machine_s_own_format_give_the_same_logits(make, cast):
+    model, ids = make().eval(), torch.tensor([Renderer(tiny.tokenizer()).prompt(tiny.chat("Hi"))])
+    dtype, exact = compute_dtype(model.device), model(ids).logits
+    model.to(dtype if cast else torch.float32)
+    passes = autocast(model.device, torch.float32 if cast else dtype)
+    with torch.no_grad(), passes, packed_weights(model):
+        packed = model(ids).logits
+    assert (packed - exact).norm() < 0.03 * exact.norm()
 
 
 @pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="x86 only")
