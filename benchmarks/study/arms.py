@@ -27,8 +27,8 @@ TRAINING = ["kskt_sft", "preference_pairs", "kskt_dpo", "kskt_rapo"]
 
 def _build(runner, names):
     for name in names:
-        manifest, reused = runner.materialize(STAGES[name])
-        if not reused:
+        manifest, built = runner.materialize(STAGES[name])
+        if built:
             print(f"{name}: {manifest.seconds:.0f} s", flush=True)
     return manifest
 

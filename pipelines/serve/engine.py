@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from kskt.decoding import OpenBatch
 from kskt.loading import load
-from kskt.precision import packed_weights
+from kskt.precision import pack
 
 Ending = Literal["stop", "length"]
 Event = int | Ending | Exception
@@ -50,8 +49,7 @@ class Engine:
         self.source = source
         self.model, self.renderer = load(source)
         self.context: int = self.model.config.get_text_config().max_position_embeddings
-        self._packed = ExitStack()
-        self._packed.enter_context(packed_weights(self.model))
+        pack(self.model)
         self._batch_size = batch_size
         self._waiting: deque[Generation] = deque()
         self._lock, self._running = threading.Lock(), False
