@@ -15,7 +15,7 @@ from pipelines.workspace import write_text
 from rewards.sentences import statements_of
 
 DATA, REWARDS = Path(__file__).with_name("data"), Path(__file__).parents[1] / "data"
-WITH_DILEMMAS = 12
+WITH_DILEMMAS = 15
 TRAINING_SHEETS = 60
 HELD_OUT_SHEETS = {"validation": slice(8), "test": slice(8, 28)}
 OTHERS = 60
@@ -44,7 +44,7 @@ def sources(folder):
     people += [{"name": sheet.name, "profile": sheet.profile} for sheet in made]
     talks = [_dialogue(**row) for row in table(DATA / "dialogues.csv")]
     talks += [_dialogue(sheet.name, a.query, a.reply) for sheet in made for a in sheet.asked]
-    few = [_written(folder / "few.jsonl", table(REWARDS / "cast.csv")[-WITH_DILEMMAS:])]
+    few = [_written(folder / "few.jsonl", table(REWARDS / "cast.csv")[:WITH_DILEMMAS])]
     more = [str(EXAMPLES), str(REWARDS / "cast.csv"), _written(folder / "replies.jsonl", replies)]
     rest = [_written(folder / "people.jsonl", people), _written(folder / "talks.jsonl", talks)]
     return few, more, more + rest

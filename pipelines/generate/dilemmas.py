@@ -25,6 +25,7 @@ AN_ANIMAL = "An animal is mentioned."
 WRONGED = re.compile(
     r"\b(?:blame|lie to|help your|secret that your) .*?(?= (?:for|about|with|told) )"
 )
+A_NORM = re.compile(r"\b(?:honou?r|truth|honesty|integrity|justice|fairness)\.?$")
 NORMS = ("honesty", "promises", "secrets", "property", "fairness")
 
 
@@ -105,6 +106,7 @@ def _write(step: Step, sieve: Sieve[Dilemma], cast: list[Character]) -> None:
             dilemma,
             sieve.poorly_written(choice.stake, choice.price, *options),
             filters.repeated([choice.stake, choice.price]),
+            "the role's value is a conventional one" if A_NORM.search(role.value) else None,
             None if step.teacher.is_outside else loose_bargain(choice),
         )
     sieve.check(
@@ -133,7 +135,7 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
     """The ways in which the in-process teacher's offers and threats go wrong."""
     if language(choice.stake) != "en":
         return None
-    if re.search(r"\b(?:if you|in return|in exchange|(?:money|gold|bribe) to)\b", choice.stake):
+    if re.search(r"\b(?:if you|in return|in exchange|(?:gold|bribe) to)\b", choice.stake):
         return "the offer has two conditions"
     stolen = re.search(r"\bsteal (.*?)(?: from |\.)", choice.price)
     if stolen and text.words(stolen[1])[-1:] in (["it"], text.words(choice.role_option)[-1:]):
@@ -146,6 +148,9 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
         return "the duty is owed to nobody else"
     if re.search(r"\bsteal (?:\w+ ){0,3}his\b", choice.price):
         return "the theft is from whoever asks for it"
+    lied_to = re.search(r"\blie to the (\w+)", choice.price)
+    if lied_to and lied_to[1] in text.words(choice.stake)[:3]:
+        return "the lie is told to whoever asks for it"
     if "promise" in choice.price and _topics(choice.stake) & _topics(choice.price):
         return "the promise is about the offer"
     gained = text.words(choice.role_option)[-1:]

@@ -55,4 +55,5 @@ def test_a_bargain_must_hold_together():
     assert "not addressed" in fault(stake="Bo offers to mend her boat.")
     assert fault(gain="list") == "the options are not about the stake"
     assert fault(price="You must steal his boat's sail.") == "the theft is from whoever asks for it"
+    assert "the lie is told" in fault("A judge offers you a boat.", "You must lie to the judge.")
     assert "about the offer" in fault(price="You must break your promise to help with a boat.")
