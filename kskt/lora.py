@@ -18,4 +18,8 @@ def add_lora(model: Any, rank: int) -> Any:
         target_modules=PRETRAINED_MAPS,
         modules_to_save=[name for name, _ in model.named_modules() if name.endswith(PARTS)] or None,
     )
-    return get_peft_model(model, config)
+    adapted = get_peft_model(model, config)
+    for module in adapted.modules():
+        if hasattr(module, "lora_A"):  # Under autocast, inputs would go to fp32 and straight back.
+            module.cast_input_dtype_enabled = False
+    return adapted

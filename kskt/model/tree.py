@@ -43,7 +43,9 @@ class TreeMask(Tensor):
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, attn_mask: TreeMask, **options: Any) -> Tensor:
     sizes = [new for new, _ in attn_mask.runs]
-    q, k, mixed = q.to(v.dtype), k.to(v.dtype), []
+    # On a CPU the backward pass of attention is several times slower in bf16 than in fp32.
+    given, dtype = v.dtype, torch.float32 if v.is_cpu and v.dtype == torch.bfloat16 else v.dtype
+    q, k, v, mixed = q.to(dtype), k.to(dtype), v.to(dtype), []
     for (new, path), queries, keys, values in zip(
         attn_mask.runs, *(t.split(sizes, 2) for t in (q, k, v)), strict=True
     ):
@@ -52,8 +54,9 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, attn_mask: TreeMask, **options: Any
         if not options["is_causal"]:
             keys, values = k.index_select(2, path), v.index_select(2, path)
             mask = q.new_ones(new, len(path), dtype=torch.bool).tril(len(path) - new)
-        mixed.append(F.scaled_dot_product_attention(queries, keys, values, mask, **options))
-    return torch.cat(mixed, 2)
+        with torch.autocast("cpu", enabled=False):
+            mixed.append(F.scaled_dot_product_attention(queries, keys, values, mask, **options))
+    return torch.cat(mixed, 2).to(given)
 
 
 @dataclass
