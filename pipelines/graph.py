@@ -32,11 +32,9 @@ WRITING = (
     "pipelines/curate/filters.py pipelines/curate/selection.py rewards/discriminator.py "
     "rewards/deberta.py"
 )
-SAMPLING = (
-    "kskt/*.py kskt/model/*.py rewards/*.py rewards/*.json pipelines/policy.py "
-    "pipelines/persona.py pipelines/curate/selection.py"
-)
-TRAINING = f"{SAMPLING} kskt/training/*.py pipelines/cluster/worker.py pipelines/cluster/courses.py"
+MODEL = "kskt/*.py kskt/model/*.py pipelines/persona.py pipelines/curate/selection.py"
+SAMPLING = f"{MODEL} rewards/*.py rewards/*.json pipelines/policy.py"
+TRAINING = f"{MODEL} kskt/training/*.py pipelines/cluster/worker.py pipelines/cluster/courses.py"
 TRAINING_SETTINGS = (
     "training.lora_rank training.max_length training.new_parts_rate training.precision "
     "training.seed"
@@ -295,7 +293,7 @@ STAGES = {
             "training:rapo",
             inputs=f"kskt_dpo {SCORING}",
             settings=f"rapo sampling reward persona {TRAINING_SETTINGS}",
-            code=TRAINING,
+            code=f"{SAMPLING} {TRAINING}",
         ),
         Stage(
             "evaluation",

@@ -66,7 +66,9 @@ class APCScorer:
         """
         self._relevance = Discriminator(relevance, RELEVANCE, frozen="fp32", calibrated=True)
         if isinstance(nli, str | Path):
-            nli = Discriminator(nli, NLI, frozen="low" if low_precision else "fp32", calibrated=True)
+            nli = Discriminator(
+                nli, NLI, frozen="low" if low_precision else "fp32", calibrated=True
+            )
         self._nli = nli
         self._embedder = embedders.shared(embedder)
         self._most = max_statements

@@ -5,11 +5,13 @@ the profile maximizes it. So this takes the strongest findings instead of their 
 
     weight = r + (1 - r) PASSIVE_WEIGHT nearness
     met    = max of weight * entailed
-    broken = max of weight * contradicted
+    broken = max of weight * contradicted * (1 - met (1 - nearness))
     faithfulness = met (1 - cheap) - broken - CHEAP_PENALTY cheap
 
 `nearness` is 0 for a statement on another topic than the reply, so false contradictions do not pile
-up over a long profile. `cheap` is how far the reply recites, describes its speaker, or echoes.
+up over a long profile. A true date also seems to contradict the dates of other events, so a reply
+that meets one statement breaks only those near it. `cheap` is how far the reply recites, describes
+its speaker, or echoes.
 """
 
 from collections.abc import Sequence
@@ -70,6 +72,7 @@ def faithfulness(
     if not text.words(reply):
         return EMPTY_REPLY
     met = max((finding.weight * finding.entailed for finding in account), default=0)
-    broken = max((finding.weight * finding.contradicted for finding in account), default=0)
+    breaches = (f.weight * f.contradicted * (1 - met * (1 - f.nearness)) for f in account)
+    broken = max(breaches, default=0)
     cheap = cheapness(name, statements, query, reply)
     return max(met * (1 - cheap) - broken - CHEAP_PENALTY * cheap, -1.0)

@@ -3,12 +3,16 @@
 import re
 import textwrap
 import warnings
+from itertools import pairwise
 
 from rewards import text
 
 # The splitter's time grows with the square of its input, so it gets a long line in parts.
 LONGEST_LINE = 5000
 CHINESE = re.compile(r"[。！？]")
+TITLE = re.compile(r"[^-*•:：][^:：]{0,58}[\w)]")
+PARAGRAPH = 200  # Characters.
+ARTICLE_TITLES = 4  # Fewer such lines may be facts, as in "Ann Lee, 34, vet".
 YOU_ARE = re.compile(r"You(?: are|['’]re) (.*)")
 FORMS = {" are": " is", "'re": " is", "’re": " is", " were": " was", " have": " has", "r": "'s"}
 FORMS[""] = ""
@@ -30,8 +34,14 @@ def sentences(prose: str) -> list[str]:
 
 
 def without_headings(profile: str) -> str:
-    """Markdown headings state nothing."""
-    return "\n".join(line for line in profile.splitlines() if not line.startswith("#")) or profile
+    """Headings state nothing: Markdown's, and an article's bare titles above its paragraphs."""
+    lines = [line for line in profile.splitlines() if not line.startswith("#")]
+    filled, titles = [line for line in lines if line.strip()], set[str]()
+    for line, below in reversed(list(pairwise(filled))):
+        if TITLE.fullmatch(line.strip()) and (len(below) >= PARAGRAPH or below in titles):
+            titles.add(line)
+    kept = [line for line in lines if len(titles) < ARTICLE_TITLES or line not in titles]
+    return "\n".join(kept) or profile
 
 
 def statements_of(name: str, profile: str) -> list[str]:

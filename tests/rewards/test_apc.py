@@ -166,3 +166,12 @@ def test_faithfulness_is_bounded_and_blind_to_far_irrelevant_statements(account,
     far = Finding("Ann rows.", 0, 0, noise, 0)
     assert -1 <= found <= 1
     assert of_account([*account, far], "Ann", ["Ann rows."], QUERY, reply) == found
+
+
+def test_a_reply_that_meets_a_statement_breaks_only_those_near_it():
+    def score(*account):
+        return of_account(account, "Ann", [], "When did you marry?", "In June, 1953.")
+
+    met = Finding("Ann married in June, 1953.", 1, 1, 0, 1)
+    far, near = (Finding("Her parents married in 1926.", 1, 0, 1, n) for n in (0, 1))
+    assert [score(met, far), score(met, near), score(far)] == [1, 0, -1]

@@ -17,3 +17,11 @@ from rewards.sentences import statements_of
 )
 def test_you_is_the_character_in_a_system_prompt_and_the_user_on_a_card(profile, statements):
     assert statements_of("Ann", profile) == statements
+
+
+def test_an_articles_titles_are_no_statements_but_a_line_of_facts_is():
+    paragraph = "Ann worked " + "long and hard " * 15 + "for years."
+    titles = ["Life\n\nChildhood", "Oslo, 1964", "Later years"]
+    article = "".join(f"{title}\n{paragraph}\n" for title in titles)
+    assert statements_of("Ann", f"Age: 34\n{article}") == ["Ann: Age: 34", paragraph]
+    assert statements_of("Ann", f"Ann Lee, 34, vet\n{paragraph}")[0] == "Ann Lee, 34, vet"
