@@ -5,10 +5,10 @@ the one that `kskt score` would use. Nothing is fitted here.
 """
 
 import argparse
-import ast
 import csv
 import json
 import random
+import re
 from hashlib import sha256
 from pathlib import Path
 
@@ -95,7 +95,7 @@ def kvpi(scorer, samples, _):
     for line in (samples / "kvpi/KvPI_test.txt").read_text("utf-8").splitlines():
         pair, label, *_ = line.split("\t")
         profile, reply = pair.split(" <SEP> ")
-        facts = ast.literal_eval(profile)
+        facts = dict(re.findall(r"'(\w+)': '?([^',}]*)", profile))  # Not every value is quoted.
         stated = {"loc": "小林住在{}。", "constellation": "小林是{}。"}
         statements = [form.format(facts[key]) for key, form in stated.items() if facts.get(key)]
         cases.append(Case("小林", statements, "", [reply]))
