@@ -57,8 +57,12 @@ def verdicts(scorer, rows):
 
 
 def long_profile(samples):
-    """600 statements, from the start of a biography."""
-    return statements_of(KING, (samples / "apc/wiki_Martin.txt").read_text("utf-8"))[:600]
+    """600 statements: the 585 of a biography, and the last of another."""
+    own, other = (
+        statements_of(name, (samples / f"apc/wiki_{file}.txt").read_text("utf-8"))
+        for name, file in ((KING, "Martin"), ("Beethoven", "Beethoven"))
+    )
+    return (own + other[::-1])[:600]
 
 
 def people(scorer, samples, _, language="en"):

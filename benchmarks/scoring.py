@@ -2,7 +2,7 @@
 
 The loop takes one pair a pass in fp32, and computes relevance again for each reply. Its time and
 the exact modes' are in proportion to the statements, so they run on a sample, and are
-scaled. `--orderings N` instead scores N queries against all 600, with both
+scaled. `--orderings N` instead scores N queries against all of them, with both
 modes in low precision.
 """
 
@@ -70,7 +70,7 @@ def speed(models, statements, most):
         gap = max(abs(ours.apc - apc) for ours, (apc, _) in zip(scores, looped, strict=False))
         print(f"{label}: {EVERY * seconds:.0f} s, {loop / EVERY / seconds:.1f}x, within {gap:.0e}")
     fast = APCScorer(*models, max_statements=most)
-    for size in (600, 10, 100, 1000):
+    for size in (len(statements), 10, 100, 1000):
         # Numbered, so that none has been encoded before.
         own = [f"{statements[i % len(statements)]} ({size + i})" for i in range(size)]
         first, *later = (timed(fast.score, NAME, own, *group(n))[1] for n in (0, 9, 18, 27))
