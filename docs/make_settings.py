@@ -16,8 +16,11 @@ A `--set` value is TOML or plain text, and `none` unsets. Unknown keys are refus
 |---|---|---|
 | `smoke` | tests and a quick look: the smallest models, content filters off | yes |
 | `demo` | a first run on a CPU, with no key; the defaults below | yes |
+| `cpu` | a larger cast on a CPU, with the training settings of the [study](study.md) | in the study |
+| `rewards` | [distilling](rewards.md#distilling) the discriminators on a CPU | yes |
+| `multilingual` | the same for Chinese and other languages | its students only |
 | `gpu` | one GPU, LoRA on Qwen3-1.7B | no |
-| `cluster` | the published recipe on Qwen3-4B-Thinking-2507 | [no](training.md#clusters) |
+| `cluster` | the published recipe on Qwen3-4B-Thinking-2507 | [no](clusters.md#what-has-been-run) |
 
 Profiles cap the work for each character, never the number of characters. Models are Hub names or
 absolute folders. The top-level keys are `profile` and `workspace`.

@@ -1,5 +1,8 @@
+import tomllib
+
 from benchmarks.study import cast
 from benchmarks.study.sheets import is_right, sheets
+from pipelines.graph import PACKAGES
 from pipelines.settings import Settings
 from pipelines.sources.read import read
 
@@ -29,3 +32,11 @@ def test_sixty_test_characters_are_in_no_other_split(tmp_path):
     )
     assert len(test) >= 60 and not found.rejected
     assert not test & validation and not (test | validation) & {c.name for c in found.characters}
+
+
+def test_the_cpu_profile_trains_as_the_study_does():
+    shipped, study = (
+        tomllib.loads((PACKAGES / folder / "dagster.toml").read_text())
+        for folder in ("pipelines", "benchmarks/study")
+    )
+    assert shipped["profiles"]["cpu"].items() <= study.items()
