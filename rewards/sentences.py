@@ -12,7 +12,7 @@ LONGEST_LINE = 5000
 CHINESE = re.compile(r"[。！？]")
 TITLE = re.compile(r"[^-*•:：][^:：]{0,58}[\w)]")
 PARAGRAPH = 200  # Characters.
-ARTICLE_TITLES = 4  # Fewer such lines may be facts, as in "Ann Lee, 34, vet".
+ARTICLE_TITLES = 3  # Fewer such lines may be facts, as in "Ann Lee, 34, vet".
 YOU_ARE = re.compile(r"You(?: are|['’]re) (.*)")
 FORMS = {" are": " is", "'re": " is", "’re": " is", " were": " was", " have": " has", "r": "'s"}
 FORMS[""] = ""
@@ -36,12 +36,12 @@ def sentences(prose: str) -> list[str]:
 def without_headings(profile: str) -> str:
     """Headings state nothing: Markdown's, and an article's bare titles above its paragraphs."""
     lines = [line for line in profile.splitlines() if not line.startswith("#")]
-    filled, titles = [line for line in lines if line.strip()], set[str]()
-    for line, below in reversed(list(pairwise(filled))):
-        if TITLE.fullmatch(line.strip()) and (len(below) >= PARAGRAPH or below in titles):
-            titles.add(line)
-    kept = [line for line in lines if len(titles) < ARTICLE_TITLES or line not in titles]
-    return "\n".join(kept) or profile
+    bare = [pair for pair in pairwise(filter(str.strip, lines)) if TITLE.fullmatch(pair[0].strip())]
+    titles = {line for line, below in bare if len(below) >= PARAGRAPH}
+    if len(titles) >= ARTICLE_TITLES:
+        titles |= {line for line, below in bare if below in titles}
+        lines = [line for line in lines if line not in titles]
+    return "\n".join(lines) or profile
 
 
 def statements_of(name: str, profile: str) -> list[str]:

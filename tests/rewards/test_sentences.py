@@ -25,3 +25,4 @@ def test_an_articles_titles_are_no_statements_but_a_line_of_facts_is():
     article = "".join(f"{title}\n{paragraph}\n" for title in titles)
     assert statements_of("Ann", f"Age: 34\n{article}") == ["Ann: Age: 34", paragraph]
     assert statements_of("Ann", f"Ann Lee, 34, vet\n{paragraph}")[0] == "Ann Lee, 34, vet"
+    assert len(statements_of("Ann", f"Brave\nLoyal\nKind\nTall\n{paragraph}")) == 5
