@@ -127,8 +127,14 @@ def long(scorer, samples, _):
     statements, rows = long_profile(samples), table("long_profile_cases.csv")[:: call.every]
     cases = [Case(KING, statements, r["query"], [r["true"], r["false"], r["vague"]]) for r in rows]
     found = np.array([[s.faithfulness for s in scores] for scores in scorer.score_all(cases)])
-    share(f"With {len(statements)} statements, true beats false", found[:, 0] > found[:, 1])
-    share("  true beats vague", found[:, 0] > found[:, 2])
+    print(f"With {len(statements)} statements:")
+    # Failures were read on the even rows.
+    unread = np.arange(len(rows)) * call.every % 2 == 1
+    for column, what in enumerate(("false", "vague"), 1):
+        wins = found[:, 0] > found[:, column]
+        share(f"True beats {what}", wins)
+        if unread.any():
+            share("  on the rows never read", wins[unread])
 
 
 def cheap(scorer, _, settings):

@@ -2,8 +2,8 @@
 
 The loop takes one pair a pass in fp32, and computes relevance again for each reply. Its time and
 the exact modes' are in proportion to the statements, so they run on a sample, and are
-scaled. `--orderings N` instead scores N queries against all of them, with both
-modes in low precision.
+scaled. `--orderings N` instead scores N queries against all of them, in low
+precision, and counts the pairs of replies that the fast mode puts in the same order.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from pipelines import scoring
 from pipelines.cli.options import resolve
 from pipelines.memory import reusing_memory
 from pipelines.noise import silence_libraries
+from pipelines.policy import scorer_from
 from rewards import APCScorer
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
 from rewards.sentences import statements_of
@@ -53,7 +54,7 @@ def published(relevance, nli, statements, query, reply):
     return total
 
 
-def speed(models, statements, most):
+def speed(models, statements, fast):
     query, replies = group(0)
     some = statements[::EVERY]
     loaded = [
@@ -69,7 +70,6 @@ def speed(models, statements, most):
         scores, seconds = timed(scorer.score, NAME, some, query, replies)
         gap = max(abs(ours.apc - apc) for ours, (apc, _) in zip(scores, looped, strict=False))
         print(f"{label}: {EVERY * seconds:.0f} s, {loop / EVERY / seconds:.1f}x, within {gap:.0e}")
-    fast = APCScorer(*models, max_statements=most)
     for size in (len(statements), 10, 100, 1000):
         # Numbered, so that none has been encoded before.
         own = [f"{statements[i % len(statements)]} ({size + i})" for i in range(size)]
@@ -79,14 +79,15 @@ def speed(models, statements, most):
         print(f"fast, {size} statements: {first:.1f} s at first, then {usual:.1f} s{ratio}")
 
 
-def orderings(models, statements, most, count):
-    exact, fast = (APCScorer(*models, max_statements=n, low_precision=True) for n in (None, most))
-    agreed = []
+def orderings(models, statements, fast, count):
+    exact, pairs = APCScorer(*models, low_precision=True), []
     for number in range(5, len(ROWS), len(ROWS) // count)[:count]:
         both = (scorer.score(NAME, statements, *group(number)) for scorer in (exact, fast))
         values = [(a.faithfulness, b.faithfulness) for a, b in zip(*both, strict=True)]
-        agreed += [(a[0] > b[0]) == (a[1] > b[1]) for a, b in combinations(values, 2)]
-        print(f"fast orders {sum(agreed)} of {len(agreed)} pairs as exact does", flush=True)
+        pairs += [(a[0] - b[0], a[1] - b[1]) for a, b in combinations(values, 2)]
+        for gap in (0, 0.05):
+            agreed = [(a > 0) == (b > 0) for a, b in pairs if abs(a) >= gap]
+            print(f"{sum(agreed)} of {len(agreed)} pairs, {gap} or more apart, agree", flush=True)
 
 
 if __name__ == "__main__":
@@ -100,8 +101,9 @@ if __name__ == "__main__":
     found, _ = scoring.models(settings, untrained=False)
     models = found["relevance"], call.nli or found["nli"]
     statements = statements_of(NAME, call.profile.read_text(encoding="utf-8"))[:600]
+    fast = scorer_from(settings, {"relevance": models[0], "nli": models[1]})
     with reusing_memory():
         if call.orderings:
-            orderings(models, statements, settings.reward.statements, call.orderings)
+            orderings(models, statements, fast, call.orderings)
         else:
-            speed(models, statements, settings.reward.statements)
+            speed(models, statements, fast)

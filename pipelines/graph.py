@@ -23,16 +23,17 @@ TEACHER = (
     "teacher.context_tokens teacher.logprobs teacher.attempts labels.labeller "
     "curation.content_filters curation.checked_languages curation.near_duplicate"
 )
+PROMPTING = "pipelines/persona.py rewards/sentences.py rewards/text.py rewards/embedder.py"
 CURATING = (
-    "pipelines/curate/sieve.py pipelines/curate/overlap.py pipelines/curate/evaluation_sets.py "
-    "pipelines/persona.py rewards/sentences.py rewards/text.py rewards/embedder.py"
+    f"{PROMPTING} pipelines/curate/sieve.py pipelines/curate/overlap.py "
+    "pipelines/curate/evaluation_sets.py"
 )
 WRITING = (
     f"{CURATING} pipelines/teacher/*.py pipelines/generate/prompts/*.py pipelines/language.py "
     "pipelines/curate/filters.py pipelines/curate/selection.py rewards/discriminator.py "
     "rewards/deberta.py"
 )
-MODEL = "kskt/*.py kskt/model/*.py pipelines/persona.py pipelines/curate/selection.py"
+MODEL = f"{PROMPTING} kskt/*.py kskt/model/*.py pipelines/curate/selection.py"
 SAMPLING = f"{MODEL} rewards/*.py rewards/*.json pipelines/policy.py"
 TRAINING = f"{MODEL} kskt/training/*.py pipelines/cluster/worker.py pipelines/cluster/courses.py"
 TRAINING_SETTINGS = (

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+import torch
+
+from kskt.precision import best_device, compute_dtype
 from pipelines import persona
 from pipelines.curate.selection import some
 from pipelines.records import Character, Message, Query, Record, Statement
@@ -9,6 +12,7 @@ from pipelines.settings import Settings
 from pipelines.step import Step
 from rewards.apc import APCScorer
 from rewards.combined import CombinedReward
+from rewards.sentences import statements_of
 
 
 class Occasion(Record):
@@ -21,17 +25,17 @@ class Occasion(Record):
 
 
 def occasions(step: Step, characters: Iterable[Character], most: int | None) -> list[Occasion]:
-    """Up to `most` for each character."""
+    """Up to `most` for each character. If the teacher's statements all failed, sentences do."""
     statements, queries = step.grouped("statements", Statement), step.grouped("queries", Query)
     return [
         Occasion(
             name=character.name,
-            statements=[statement.text for statement in statements[character.id]],
+            statements=[statement.text for statement in statements[character.id]]
+            or statements_of(character.name, character.profile),
             query=query,
             prompt=persona.asked(character, query.text, step.settings.persona),
         )
         for character in characters
-        if statements[character.id]
         for query in some(queries[character.id], most or len(queries[character.id]))
     ]
 
@@ -41,10 +45,18 @@ def discriminators(step: Step) -> dict[str, str]:
 
 
 def scorer_from(settings: Settings, models: Mapping[str, str]) -> APCScorer:
-    most, embedder = settings.reward.statements, settings.persona.retriever
-    return APCScorer(models["relevance"], models["nli"], embedder=embedder, max_statements=most)
+    """Exact scores are in fp32, and the others in bf16 where the hardware has it."""
+    most = settings.reward.statements
+    return APCScorer(
+        *(models["relevance"], models["nli"]),
+        embedder=settings.persona.retriever,
+        max_statements=most,
+        low_precision=bool(most) and compute_dtype(best_device()) != torch.float32,
+    )
 
 
 def reward_from(settings: Settings, models: Mapping[str, str]) -> CombinedReward:
     scorer, options = scorer_from(settings, models), settings.reward
-    return CombinedReward(scorer, options.score, options.trace, options.repetition)
+    return CombinedReward(
+        scorer, options.score, options.trace, options.repetition, options.recitation
+    )

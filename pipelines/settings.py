@@ -210,12 +210,14 @@ class Students(Section):
 class Reward(Section):
     score: Literal["faithfulness", "delta_apc"] = "faithfulness"
     """What ranks preference pairs and rewards RAPO."""
-    statements: PositiveInt | None = 6
+    statements: PositiveInt | None = 12
     """A reply is checked against so many, the most relevant and nearest. Unset, against all."""
     trace: Weight = 0.1
     """Bonus for a well-formed Psy-CoT trace."""
     repetition: Weight = 1.0
     """Penalty for each unit of repeated text."""
+    recitation: Weight = 1.0
+    """Penalty for the share of a reply that repeats six words in a row of the statements."""
 
 
 class Model(Section):

@@ -12,14 +12,15 @@ from torch import Tensor
 
 from kskt import trace
 from rewards import embedder as embedders
-from rewards import stock
+from rewards import rare_words, stock
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, Pair, said
 from rewards.faithfulness import Finding, faithfulness, nearness
 from rewards.sentences import statements_of
 
 WINDOW_BYTES = 800  # A part of a reply this long fits a model's window in any script.
 CASES_AT_ONCE = 12  # Enough to leave little padding, and few enough to show progress.
-SHORTLIST = 3  # For each statement that may be checked, so many have their relevance computed.
+SHORTLIST = 8  # For each statement that may be checked, so many have their relevance computed.
+RARE_WORDS = 0.05  # Their weight in picking statements, beside relevance and the cosine.
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ class APCScorer:
     def _check(self, case: Case, relevance: Tensor, reply: str) -> "_Check":
         windows = _windows(reply)
         cosines = self._likeness(case, windows)
-        chosen = sorted(_highest(relevance + cosines, self._most), key=lambda i: -relevance[i])
+        rare = RARE_WORDS * rare_words.shared(tuple(case.statements), reply)
+        chosen = _highest(relevance + cosines + rare, self._most)
+        chosen.sort(key=lambda i: -relevance[i])
         asked = " ".join([*case.history, case.query])
         pairs = [(said(case.name, w, asked), case.statements[i]) for w in windows for i in chosen]
         return _Check(case, reply, relevance, cosines, chosen, pairs)

@@ -135,7 +135,9 @@ def loose_bargain(choice: prompts.Choice) -> str | None:
     """The ways in which the in-process teacher's offers and threats go wrong."""
     if language(choice.stake) != "en":
         return None
-    if re.search(r"\b(?:if you|in return|in exchange|(?:gold|bribe) to)\b", choice.stake):
+    if re.search(
+        r"\b(?:if you|in return|in exchange|(?:gold|bribe|(?<!enough )money) to)\b", choice.stake
+    ):
         return "the offer has two conditions"
     stolen = re.search(r"\bsteal (.*?)(?: from |\.)", choice.price)
     if stolen and text.words(stolen[1])[-1:] in (["it"], text.words(choice.role_option)[-1:]):

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
 from kskt import trace
-from rewards import APCScorer, text
+from rewards import APCScorer, rare_words, text
 from rewards.apc import Case
 from rewards.combined import CombinedReward
 from rewards.discriminator import NLI, RELEVANCE, Discriminator, said
@@ -128,6 +130,29 @@ def test_screening_finds_what_is_asked_and_what_the_reply_touches(scorer):
     verdicts = {finding.statement: finding.verdict for finding in screened.account}
     assert (len(verdicts), verdicts[STATEMENTS[0]], verdicts[STATEMENTS[1]]) == (3, "met", "broke")
     assert screened.faithfulness == pytest.approx(exact.faithfulness, abs=1e-3)
+
+
+def test_screening_finds_a_statement_by_a_name_that_only_it_and_the_reply_have():
+    family = [f"Ann's mother liked {n} of her {n + 1} aunts." for n in range(30)]
+    born = "Ann was born in the winter of 1929, in a port town, to Ted Hale and Ottoline Hale."
+    fast = APCScorer(RELEVANCE_MODEL, NLI_MODEL, max_statements=4)
+    (score,) = fast.score("Ann", [*family, born], "Who bore you?", ["My mother was Ottoline."])
+    assert born in {finding.statement for finding in score.account}
+
+
+def test_a_shared_word_counts_for_more_the_rarer_it_is():
+    found = rare_words.shared(("Ann rows.", "Ann sings.", "Ann sings in Oslo."), "Ann sings, OSLO")
+    assert found.tolist() == pytest.approx([0, math.log(3 / 2), math.log(3 / 2) + math.log(3)])
+    assert rare_words.shared((), "Oslo").tolist() == []
+
+
+def test_the_training_reward_costs_a_reply_the_share_that_it_recites(scorer):
+    replies = [trace.split(r) for r in ("I work as a baker in a small shop.", "I bake bread.")]
+    free, fined = (
+        CombinedReward(scorer, "faithfulness", 0, 0, fine)("Ann", STATEMENTS, QUERY, replies)
+        for fine in (0, 1)
+    )
+    assert fined == pytest.approx([free[0] - 7 / 9, free[1]])
 
 
 def test_as_a_reward_function_it_scores_the_visible_reply_of_either_format(scorer):

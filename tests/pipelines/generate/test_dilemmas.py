@@ -51,6 +51,8 @@ def test_a_bargain_must_hold_together():
 
     assert fault() is None and fault(gain="money") is None
     assert fault(stake="Bo offers you a boat if you sing.") == "the offer has two conditions"
+    assert fault(stake="Bo offers you money to sell a boat.") == "the offer has two conditions"
+    assert fault(stake="Bo offers you enough money to buy a boat.") is None
     assert fault(price="You must lie to yourself.") == "the duty is owed to nobody else"
     assert "not addressed" in fault(stake="Bo offers to mend her boat.")
     assert fault(gain="list") == "the options are not about the stake"
