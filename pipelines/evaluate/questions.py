@@ -29,7 +29,7 @@ def on_facts(step: Step, split: SplitName, cast: list[Character]) -> list[Questi
     asked = occasions(step, cast, step.settings.evaluation.prompts)
     if not asked:
         raise RunError(
-            f"No {split} character has both a statement and a query. Add characters, "
+            f"No {split} character has a query. Add characters, "
             "or see what `kskt status` has quarantined."
         )
     return [

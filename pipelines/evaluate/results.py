@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from pipelines.records import SplitName
 
+FEW_CHARACTERS = 10
 EVALUATION_FILE = "evaluation.json"
 STANCES = ("RF", "RC", "AF", "AC")
 SUITES = {
@@ -122,8 +123,8 @@ class Evaluation(BaseModel):
         if gain.low > 0 or gain.high < 0:
             finding = "more faithful than" if gain.low > 0 else "less faithful than"
         return (
-            f"On {test.characters} unseen characters and {test.prompts} prompts, "
-            f"the candidate is {finding} its baseline: {gain.summary}."
+            f"On {test.characters} unseen character{'s' * (test.characters != 1)} "
+            f"and {test.prompts} prompts, the candidate is {finding} its baseline: {gain.summary}."
         )
 
     @property
@@ -132,4 +133,6 @@ class Evaluation(BaseModel):
             check.complaint(kind) for kind, check in self.judge_checks.items() if not check.usable
         ]
         shared = "The judge also labelled the reward's data, so the two may share their mistakes."
-        return unusable + [shared] * self.judge_labelled_reward
+        few = f"With fewer than {FEW_CHARACTERS} characters, an interval says little about others."
+        small = self.splits["test"].characters < FEW_CHARACTERS
+        return unusable + [shared] * self.judge_labelled_reward + [few] * small

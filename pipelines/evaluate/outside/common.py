@@ -12,7 +12,7 @@ import numpy as np
 from pipelines.errors import UsageError
 from pipelines.evaluate.judge import cases, checked
 from pipelines.evaluate.results import Comparison, JudgeCheck
-from pipelines.evaluate.statistics import RESAMPLES
+from pipelines.evaluate.statistics import resampled
 from pipelines.generate.prompts import JUDGE_FLAWS, JUDGE_SCORE, JUDGE_WINNER
 from pipelines.records import Character, Turn
 from pipelines.settings import Sources
@@ -144,22 +144,17 @@ def compared(
 ) -> dict[str, Comparison]:
     """As published, a metric is the mean of its rows, and the average the mean of the metrics.
 
-    The 95% intervals resample characters.
+    The 95% intervals resample characters, then the rows of each.
     """
-    sums: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(lambda: np.zeros(3)))
+    rows: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(list))
     for one, other in zip(ours, theirs, strict=True):
         if one.value is not None and other.value is not None:
-            sums[one.metric][one.character] += (one.value, other.value, 1)
+            rows[one.metric][one.character].append((one.value, other.value))
     random, estimates = np.random.default_rng(0), {}
-    for metric, by_character in sums.items():
-        table = np.array(list(by_character.values()))
-        drawn = random.multinomial(len(table), [1 / len(table)] * len(table), RESAMPLES) @ table
-        total = table.sum(0)
-        estimates[metric] = (
-            *total[:2] / total[2],
-            total[2],
-            (drawn[:, 0] - drawn[:, 1]) / drawn[:, 2],
-        )
+    for metric, by_character in rows.items():
+        groups = [np.array(values, dtype=float) for values in by_character.values()]
+        every, (drawn, sizes) = np.concatenate(groups), resampled(groups, random)
+        estimates[metric] = (*every.mean(0), len(every), np.average(drawn, 0, sizes))
     if average and len(estimates) == len({mark.metric for mark in ours}) > 0:
         means = [np.mean(column, 0) for column in zip(*estimates.values(), strict=True)]
         estimates["average"] = (means[0], means[1], means[2] * len(estimates), means[3])

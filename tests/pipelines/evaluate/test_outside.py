@@ -109,3 +109,9 @@ def test_rouge_l_and_cosers_score_match_worked_examples():
     assert rolebench.rouge_l("The cat sat down", "the dog sat") == pytest.approx(4 / 7)
     assert rolebench.rouge_l("", "") == 0
     assert [coser.score(s, 10) for s in (0, 7, 40)] == [100, 80, 0]
+
+
+def test_one_character_still_gets_an_interval_from_its_rows():
+    ours = [Mark(metric="m", character="Ann", value=value) for value in (0, 1, 5, 2)]
+    found = compared(ours, [mark._replace(value=0) for mark in ours], average=False)["m"]
+    assert found.low < found.difference == 2 < found.high
