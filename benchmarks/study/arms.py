@@ -21,6 +21,7 @@ ABLATIONS = {
     f"without_{part}": ("kskt_sft", [f'model.without=["{part}"]'])
     for part in ("mupe", "dsaa", "brm", "samoe")
 }
+OPENINGS = 4  # Of a long profile's dialogues, as queries for DPO and RL.
 READ = ["characters", "dialogues"]
 TRAINING = ["kskt_sft", "preference_pairs", "kskt_dpo", "kskt_rapo"]
 
@@ -45,13 +46,15 @@ def prepare(runner, rewards):
             linked(rewards.folder(model), runner.workspace.folder(model))
         runner.workspace.use(model)
     settings = runner.settings
-    few, more, everyone = cast.sources(runner.workspace.root / "sources")
-    for paths, names in (
-        (more, ["splits", "statements", "queries", "psy_cot_traces", "conflicts"]),
-        (more if settings.profile == "large" else few, ["dilemmas", "dilemma_answers"]),
-        (everyone, ["splits"]),
+    few, more, sampled, everyone = cast.sources(runner.workspace.root / "sources")
+    openings = settings.queries.model_copy(update={"from_dialogues": OPENINGS})
+    for chosen, paths, names in (
+        (settings, more, ["splits", "statements", "queries", "psy_cot_traces", "conflicts"]),
+        (settings, more if settings.profile == "large" else few, ["dilemmas", "dilemma_answers"]),
+        (settings.model_copy(update={"queries": openings}), sampled, ["queries"]),
+        (settings, everyone, ["splits"]),
     ):
-        runner.settings = settings.reading(*paths)
+        runner.settings = chosen.reading(*paths)
         _build(runner, READ + names)
 
 

@@ -16,9 +16,9 @@ from rewards.sentences import statements_of
 
 DATA, REWARDS = Path(__file__).with_name("data"), Path(__file__).parents[1] / "data"
 WITH_DILEMMAS = 15
-TRAINING_SHEETS = 60
+TRAINING_SHEETS = 30
 HELD_OUT_SHEETS = {"validation": slice(8), "test": slice(8, 28)}
-OTHERS = 60
+OTHERS_FOR_VALIDATION = slice(60, 110)
 
 
 def table(path):
@@ -36,7 +36,7 @@ def _dialogue(name, query, reply):
 
 
 def sources(folder):
-    """Three casts, each within the next: a few, that of `make rewards`, and everyone."""
+    """Four casts: a few, that of `make rewards`, the one that DPO and RL sample, and everyone."""
     true = [row for row in table(REWARDS / "labels.csv") if row["label"] == "entailed"]
     replies = [_dialogue(row["name"], row["query"], row["reply"]) for row in true]
     made = list(sheets(TRAINING_SHEETS, held_out=False))
@@ -46,8 +46,22 @@ def sources(folder):
     talks += [_dialogue(sheet.name, a.query, a.reply) for sheet in made for a in sheet.asked]
     few = [_written(folder / "few.jsonl", table(REWARDS / "cast.csv")[:WITH_DILEMMAS])]
     more = [str(EXAMPLES), str(REWARDS / "cast.csv"), _written(folder / "replies.jsonl", replies)]
+    long = [
+        str(DATA / "long_characters.csv"),
+        _written(
+            folder / "long.jsonl", [_dialogue(**r) for r in table(DATA / "long_dialogues.csv")]
+        ),
+    ]
     rest = [_written(folder / "people.jsonl", people), _written(folder / "talks.jsonl", talks)]
-    return few, more, more + rest
+    return few, more, more[:-1] + long, more + long + rest
+
+
+def _others(file, split):
+    """CharacterBench's English attribute rows, split by character."""
+    rows = map(json.loads, file.read_text("utf-8").splitlines())
+    english = [row["en"] for row in rows if row["subset"].startswith("attribute")]
+    chosen = list(dict.fromkeys(row["character_name"] for row in english))[OTHERS_FOR_VALIDATION]
+    return [r for r in english if (r["character_name"] in chosen) == (split == "validation")]
 
 
 def exams(split, settings, others):
@@ -95,12 +109,9 @@ def exams(split, settings, others):
             for query, answer in cases()["reasoning"]
         ],
     }
-    if others and split == "test":
-        rows = map(json.loads, others.read_text("utf-8").splitlines())
-        english = (row["en"] for row in rows if row["subset"].startswith("attribute"))
-        distinct = list({row["character_name"]: row for row in english}.values())[:OTHERS]
+    if others:
         found["others"] = [
             ask(row["character_name"], text(row["character_profile"]), row["query"])
-            for row in distinct
+            for row in _others(others, split)
         ]
     return found

@@ -27,6 +27,7 @@ COLUMNS = {
     "Conflicts: need": (OWN, "other_awareness"),
     "Conflicts: both": (OWN, "both_awareness"),
     "Recitation": (OWN, "recitation"),
+    "of others' prose": (("others",), "recitation"),
     "Third person": (OWN, "third_person"),
     "Words": (OWN, "words"),
     "Reasoning": (("general",), "reasoning"),

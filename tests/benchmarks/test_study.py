@@ -1,10 +1,13 @@
+import json
 import tomllib
 
-from benchmarks.study import cast
+from benchmarks.study import arms, cast
 from benchmarks.study.sheets import is_right, sheets
 from pipelines.graph import PACKAGES
 from pipelines.settings import Settings
+from pipelines.settings_file import Call, load
 from pipelines.sources.read import read
+from rewards.text import copied
 
 
 def test_a_sheet_is_marked_right_only_for_its_own_answer_alone():
@@ -40,3 +43,40 @@ def test_the_cpu_profile_trains_as_the_study_does():
         for folder in ("pipelines", "benchmarks/study")
     )
     assert shipped["profiles"]["cpu"].items() <= study.items()
+
+
+def test_every_arm_differs_from_the_others_in_its_model_or_settings():
+    def recipe(last, changes):
+        call = Call(
+            folder=PACKAGES / "benchmarks/study",
+            profile="large",
+            workspace=None,
+            assignments=changes,
+        )
+        return last, load(call).model_dump_json()
+
+    every = (arms.ARMS | arms.ABLATIONS).values()
+    assert len({recipe(*arm) for arm in every}) == len(every)
+
+
+def test_no_written_reply_teaches_reciting():
+    for kind in ("", "long_"):
+        profiles = {
+            r["name"]: r["profile"] for r in cast.table(cast.DATA / f"{kind}characters.csv")
+        }
+        rows = [row for row in cast.table(cast.DATA / f"{kind}dialogues.csv") if row["name"]]
+        assert rows and not [row for row in rows if copied(row["reply"], profiles[row["name"]])]
+
+
+def test_others_are_split_by_character(tmp_path):
+    rows = [
+        {"character_name": f"Ann {n % 120}", "character_profile": "She rows.", "query": f"{n}?"}
+        for n in range(240)
+    ]
+    file = tmp_path / "scores.jsonl"
+    file.write_text("\n".join(json.dumps({"subset": "attribute", "en": row}) for row in rows))
+    validation, test = (
+        [q.name for q in cast.exams(split, Settings(root=tmp_path), file)["others"]]
+        for split in ("validation", "test")
+    )
+    assert (len(validation), len(test)) == (100, 140) and not set(validation) & set(test)
