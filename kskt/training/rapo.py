@@ -23,6 +23,7 @@ from kskt.training.schedule import PlannedStep
 
 # From a row's number and its group of completions. None means that there is no reward to be had.
 Reward = Callable[[int, list[Completion]], Sequence[float | None]]
+RECITED_RUN = 6
 
 
 def advantages(rewards: Sequence[float | None]) -> list[float | None]:
@@ -34,14 +35,29 @@ def advantages(rewards: Sequence[float | None]) -> list[float | None]:
     return [None if reward is None else (reward - mean) / spread for reward in rewards]
 
 
-def token_advantages(advantage: float, information: Tensor, k: float) -> Tensor:
-    """A (1 + k s) for A > 0 and A (1 - k s) for A < 0, with s = 1 - exp(-max(m, 0)).
+def recited(prompt: Sequence[int], tokens: Sequence[int]) -> Tensor:
+    """[tokens]: whether each lies in a run of `RECITED_RUN` that the prompt has too."""
+
+    def runs(ids: Sequence[int]) -> list[tuple[int, ...]]:
+        return [tuple(ids[i : i + RECITED_RUN]) for i in range(len(ids) - RECITED_RUN + 1)]
+
+    known, found = set(runs(prompt)), torch.zeros(len(tokens), dtype=torch.bool)
+    for start, run in enumerate(runs(tokens)):
+        found[start : start + RECITED_RUN] |= run in known
+    return found
+
+
+def token_advantages(advantage: float, information: Tensor, k: float, copied: Tensor) -> Tensor:
+    """A + |A| k s, with s = 1 - exp(-max(m, 0)); and A - |A| k s for a `copied` token.
 
     `information` is m = log p(token | profile, context) - log p(token | context), so s is the
-    part of the token's probability that is owed to the profile.
+    part of the token's probability that is owed to the profile. Copied tokens owe it the most,
+    so favouring them too would teach reciting.
     """
     specific = 1 - torch.exp(-information.clamp_min(0))
-    return advantage + abs(advantage) * k * specific
+    return advantage + abs(advantage) * k * torch.where(
+        copied.to(specific.device), -specific, specific
+    )
 
 
 def token_losses(policy: Tensor, reference: Tensor, advantage: Tensor, kl: float) -> Tensor:
@@ -60,6 +76,7 @@ class Rollout:
     example: Example
     without_profile: Example
     advantage: float
+    copied: Tensor
 
 
 @dataclass
@@ -101,8 +118,8 @@ class RAPO:
                 continue
             now, auxiliary = passes.learning(self.model, examples)
             weights = [
-                token_advantages(rollout.advantage, (seeing - unseeing).detach(), self.k)
-                for rollout, seeing, unseeing in zip(batch, now, blind or now, strict=True)
+                token_advantages(r.advantage, (seeing - unseeing).detach(), self.k, r.copied)
+                for r, seeing, unseeing in zip(batch, now, blind or now, strict=True)
             ]
             losses = token_losses(
                 torch.cat(now), torch.cat(before or now), torch.cat(weights), self.kl
@@ -143,5 +160,6 @@ class RAPO:
                 if advantage is not None:
                     seeing = Example.of(prompt.with_profile, tokens)
                     blind = Example.of(prompt.without_profile, tokens)
-                    rollouts.append(Rollout(seeing, blind, advantage))
+                    copied = recited(prompt.with_profile, tokens)
+                    rollouts.append(Rollout(seeing, blind, advantage, copied))
         return rollouts, rewards

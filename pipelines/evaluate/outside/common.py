@@ -150,7 +150,8 @@ def compared(
     for one, other in zip(ours, theirs, strict=True):
         if one.value is not None and other.value is not None:
             rows[one.metric][one.character].append((one.value, other.value))
-    random, estimates = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    estimates: dict[str, tuple[Any, ...]] = {}
     for metric, by_character in rows.items():
         groups = [np.array(values, dtype=float) for values in by_character.values()]
         every, (drawn, sizes) = np.concatenate(groups), resampled(groups, random)

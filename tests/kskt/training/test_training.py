@@ -11,7 +11,7 @@ from kskt.model import tree
 from kskt.training import checkpoints, logprobs, schedule
 from kskt.training.dpo import DPO
 from kskt.training.loop import LoopOptions, train
-from kskt.training.rapo import RAPO, Prompt, advantages, token_advantages
+from kskt.training.rapo import RAPO, Prompt, advantages, recited, token_advantages
 from kskt.training.sft import SFT
 from tests import tiny
 
@@ -121,9 +121,21 @@ def test_dpo_starts_at_its_reference_and_learns_the_preference(tmp_path):
 
 def test_rapo_weights_match_a_worked_example():
     information = torch.tensor([-1.0, 0.0, math.log(2), math.log(10)])  # s = 0, 0, 0.5, 0.9
-    assert token_advantages(2.0, information, 0.5).tolist() == pytest.approx([2, 2, 2.5, 2.9])
-    assert token_advantages(-2.0, information, 0.5).tolist() == pytest.approx([-2, -2, -1.5, -1.1])
-    assert token_advantages(2.0, information, 0).tolist() == [2, 2, 2, 2]
+
+    def weighted(advantage, k, copied=False):
+        return token_advantages(advantage, information, k, torch.tensor(copied)).tolist()
+
+    assert weighted(2.0, 0.5) == pytest.approx([2, 2, 2.5, 2.9])
+    assert weighted(-2.0, 0.5) == pytest.approx([-2, -2, -1.5, -1.1])
+    assert weighted(2.0, 0.5, copied=True) == pytest.approx([2, 2, 1.5, 1.1])
+    assert weighted(-2.0, 0.5, copied=True) == pytest.approx([-2, -2, -2.5, -2.9])
+    assert weighted(2.0, 0) == weighted(2.0, 0, copied=True) == [2, 2, 2, 2]
+
+
+def test_only_a_long_run_of_the_prompts_tokens_is_recited():
+    tokens = [99, *range(3, 10), 99, *range(12, 17)]
+    assert recited(range(20), tokens).tolist() == [False] + [True] * 7 + [False] * 6
+    assert recited(range(20), [1]).tolist() == [False]
 
 
 def test_a_missing_reward_is_left_out_not_zero(tmp_path):
