@@ -265,7 +265,7 @@ STAGES = {
             "training:sft",
             inputs="training_mix characters splits dialogues conflicts",
             settings=f"model sft persona {TRAINING_SETTINGS}",
-            code=TRAINING,
+            code=f"{TRAINING} pipelines/curate/recitals.py",
         ),
         Stage(
             "preference_pairs",

@@ -16,6 +16,7 @@ from kskt.training.rapo import RAPO, Prompt
 from kskt.training.sft import SFT
 from kskt.training.truncation import fitted, fitted_examples
 from pipelines import tables
+from pipelines.curate.recitals import recital_of
 from pipelines.errors import RunError
 from pipelines.persona import plain
 from pipelines.policy import Occasion, reward_from
@@ -73,11 +74,20 @@ def sft(given: Setup) -> Course:
         len(examples),
         seed=shared.seed,
         kin=[row.messages[0].content for row in rows],
-        **options.model_dump(exclude={"enabled", "validation_rows"}),
+        **options.model_dump(exclude={"enabled", "recitation", "validation_rows"}),
     )
     if not plan:
         raise RunError("sft.epochs are all 0. Raise one, or set sft.enabled=false.")
-    objective = SFT(given.model, examples, shared.micro_batch_tokens, given.dtype)
+    recitals = {
+        number: found
+        for number, (row, example) in enumerate(zip(rows, examples, strict=True))
+        if options.recitation
+        and (found := recital_of(given.renderer, row.messages, example))
+        and len(found.ids) <= shared.max_length
+    }
+    objective = SFT(
+        given.model, examples, shared.micro_batch_tokens, given.dtype, recitals, options.recitation
+    )
     held_out = [example for _, group in tokens("validation") for example in group]
     validation = (lambda: objective.loss_on(held_out)) if held_out else None
     too_long = sum(not group for _, group in made)

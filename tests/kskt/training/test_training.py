@@ -110,6 +110,22 @@ def test_dpo_loss_is_the_published_one():
     assert metrics["loss"] == pytest.approx(-F.logsigmoid(0.1 * (good - bad)).item(), abs=1e-5)
 
 
+def test_a_recital_adds_its_unlikelihood_and_leaves_the_loss_alone():
+    wanted, unwanted = PAIRS[0]
+    ours, theirs, step = tiny.backbone(), tiny.backbone(), schedule.PlannedStep("self", [0, 1], 0)
+    metrics = SFT(ours, [wanted, EXAMPLES[0]], 400, recitals={0: unwanted}, recitation=2)(step)
+    loss = SFT(theirs, [wanted, EXAMPLES[0]], 400)(step)["loss"]
+    ids = torch.tensor(unwanted.ids)
+    chances = theirs(ids[None]).logits[0, :-1].softmax(-1).gather(1, ids[1:, None])
+    labels = sum(wanted.trained + EXAMPLES[0].trained)
+    recited = -(1 - chances[len(PROMPT) - 1 :]).log().sum() / labels
+    (2 * recited).backward()
+    assert metrics["loss"] == pytest.approx(loss)
+    assert metrics["recitation_loss"] == pytest.approx(recited.item(), rel=1e-3)
+    for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(one.grad, other.grad)
+
+
 def test_dpo_starts_at_its_reference_and_learns_the_preference(tmp_path):
     model = tiny.kskt()
     objective = DPO(model, copy.deepcopy(model), PAIRS, 0.1, 400)

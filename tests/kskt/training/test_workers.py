@@ -38,7 +38,7 @@ def trained(name, parallel, folder, progress=lambda _: None, dtype=torch.float32
             sharding.shard(each, torch.device("cpu"), dtype)
     prompts = [Prompt(p, RENDERER.prompt(tiny.chat("Q", system=None))) for p in PROMPTS]
     objective = {
-        "sft": SFT(model, [pair[0] for pair in PAIRS], 60, dtype),
+        "sft": SFT(model, [pair[0] for pair in PAIRS], 60, dtype, {1: PAIRS[1][1]}),
         "dpo": DPO(model, reference, PAIRS, 0.1, 60, dtype),
         "rapo": RAPO(
             model, reference, RENDERER, prompts, letters, 3, 4, 1, 0.5, 0.1, 60, dtype=dtype
