@@ -1,7 +1,7 @@
 """The whole reward: `python -m benchmarks.manner rivals|people|speed [SAMPLES]`.
 
 `rivals` sets good replies against six kinds of bad one, `people` compares each part with people's
-scores, and `speed` times a group of 8 beside APC alone. Choices were made on the first 30 rivals
+scores, and `speed` times a group of 8 beside APC alone. Choices were made on `data/rivals.jsonl`
 and on half of the people's characters, so only the others are measured here.
 """
 
@@ -24,7 +24,6 @@ from rewards.apc import Case, as_statements
 from rewards.group import Group, Said
 from rewards.reward import students
 
-CHOSEN_ON = 30
 KINDS = ("terse", "rude", "assistant", "off_topic", "padded", "contradicting")
 SUBSETS = {
     "attribute_consistency_bot": "faithfulness",
@@ -50,7 +49,7 @@ def as_case(each):
 
 
 def rivals(settings, models, _):
-    rows = lines(DATA / "rivals.jsonl")[CHOSEN_ON:]
+    rows = lines(DATA / "rivals-test.jsonl")
     groups = [group(row, [row[kind] for kind in ("good", *KINDS)]) for row in rows]
     rated = reward_from(settings, models).rate_all(groups)
     for name, values in {

@@ -1,13 +1,16 @@
-"""Refit `rewards/heads.json`, the stock students of manner: `python benchmarks/stock_heads.py`.
+"""Refit `rewards/heads.json`, the stock students of manner: `python -m benchmarks.stock_heads`.
 
-They learn from the model-written situations of `data/replies-*.jsonl`, and from nothing else.
+They learn from the model-written situations of `data/replies-*.jsonl`. `sense` also learns from
+`data/samples.jsonl`, which is what the demo's SFT model said in half of them, model-labelled, and
+from half of `data/rivals.jsonl`.
 """
 
-import json
-from pathlib import Path
+from dataclasses import replace
 
 import torch
 
+from benchmarks import manner
+from benchmarks.manner import DATA, lines
 from pipelines.core.noise import silence_libraries
 from rewards import head_fitting, heads, reader, stock
 from rewards.apc import as_statements
@@ -20,14 +23,29 @@ STRANGER = 7  # So many rows on is another character's.
 GOOD = {"responsiveness": ("good", "good2", "flat"), "voice": ("good", "good2", "off_topic")}
 
 
-def groups(file):
-    rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
+def group(row, replies):
+    history = [Said("character", row["previous"])] * bool(row["previous"])
+    statements = as_statements(row["name"], row["profile"])
+    return Group(row["name"], statements, row["message"], replies, history)
+
+
+def groups(rows):
     for number, row in enumerate(rows):
         strange = rows[(number + STRANGER) % len(rows)]["good" if number % 2 else "good2"]
-        history = [Said("character", row["previous"])] * bool(row["previous"])
-        statements = as_statements(row["name"], row["profile"])
-        replies = [*(row[kind] for kind in KINDS), strange]
-        yield Group(row["name"], statements, row["message"], replies, history)
+        yield group(row, [*(row[kind] for kind in KINDS), strange])
+
+
+def sampled(rows):
+    """The situations that `sense` learns from, with what each of their replies is."""
+    situations = {(row["name"], row["message"]): row for row in rows}
+    for own in lines(DATA / "samples.jsonl"):
+        row = situations[own["name"], own["message"]]
+        replies = [(row[kind], "written") for kind in GOOD["responsiveness"]]
+        replies += [(reply, kind) for kind in ("sense", "nonsense") for reply in own[kind]]
+        yield group(row, [reply for reply, _ in replies]), [kind for _, kind in replies]
+    for row in lines(DATA / "rivals.jsonl")[::2]:  # A bad reply need not be nonsense.
+        replies = [row[kind] for kind in ("good", *manner.KINDS)]
+        yield manner.group(row, replies), ["written"] * len(replies)
 
 
 def fitted(part, features):
@@ -39,9 +57,22 @@ def fitted(part, features):
     return head_fitting.fitted(start, Labelled(features, labels))
 
 
+def fitted_sense(like, features, kinds):
+    head = head_fitting.blank("sense", stock.READER, stock.EMBEDDER, features)
+    head = replace(head, centre=like.centre, scale=like.scale)
+    for fault, good in zip(head.faults, ("written", "sense"), strict=True):
+        labels = [{"nonsense": fault, good: heads.GOOD}.get(kind, kind) for kind in kinds]
+        head = head_fitting.fitted(head, Labelled(features, labels))
+    return head
+
+
 if __name__ == "__main__":
     silence_libraries()
     read = reader.shared(stock.READER, stock.EMBEDDER).features
-    files = sorted(Path(__file__).with_name("data").glob("replies-*.jsonl"))
-    found = torch.cat([read(group) for file in files for group in groups(file)])
-    heads.save({part: fitted(part, found) for part in heads.FAULTS}, stock.HEADS)
+    tables = [lines(file) for file in sorted(DATA.glob("replies-*.jsonl"))]
+    found = torch.cat([read(each) for rows in tables for each in groups(rows)])
+    by_part = {part: fitted(part, found) for part in GOOD}
+    situations, kinds = zip(*sampled(row for rows in tables for row in rows), strict=True)
+    found = torch.cat(list(map(read, situations)))
+    by_part["sense"] = fitted_sense(by_part["voice"], found, [k for own in kinds for k in own])
+    heads.save(by_part, stock.HEADS)

@@ -112,6 +112,7 @@ GOOD_TEXT = "rules for the in-process teacher's English no longer drop or change
 IN_VOICE = "the teacher sees sample lines and whole lore, and good text is no longer dropped"
 FAIR_REWARD = "prompts have sample lines and lore, and the reward lets one fact be quoted"
 FOUR_PARTS = "the reward has four parts, and replies are also sampled in mid-conversation"
+NONSENSE = "the reward no longer pays for nonsense, and finds more contradictions of earlier turns"
 
 CHARACTERS = Stage(
     "characters",
@@ -389,8 +390,8 @@ PREFERENCE_PAIRS = Stage(
     "training",
     "The SFT model's replies ranked by the reward, and dilemma answers.",
     Kind.INFERENCE,
-    revision=3,
-    changes={2: FAIR_REWARD, 3: FOUR_PARTS},
+    revision=4,
+    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NONSENSE},
     inputs=(KSKT_SFT, DILEMMA_ANSWERS, *SCORING),
     splits=("train",),
     settings=(
@@ -419,8 +420,8 @@ KSKT_RAPO = Stage(
     "training",
     "The DPO model after role-aware policy optimization: the candidate.",
     Kind.POLICY,
-    revision=3,
-    changes={2: FAIR_REWARD, 3: FOUR_PARTS},
+    revision=4,
+    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NONSENSE},
     inputs=(KSKT_DPO, *SCORING),
     splits=("train",),
     settings=("rapo", *ROLLOUTS, "sampling.think", *TRAINING),
@@ -431,11 +432,12 @@ EVALUATION = Stage(
     "release",
     "The candidate against its backbone, on validation and test characters.",
     Kind.INFERENCE,
-    revision=4,
+    revision=5,
     changes={
         2: "prompts have sample lines and lore, and no word list judges a reply",
         3: "it holds conversations, has controls, and no longer scores a cut-off reply as wrong",
         4: "a fact that nobody asked for earns no faithfulness, and the reward has four parts",
+        5: NONSENSE,
     },
     inputs=(KSKT_RAPO, DIALOGUES, CONFLICTS, DILEMMAS, *SCORING),
     settings=(

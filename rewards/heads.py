@@ -2,6 +2,10 @@
 
 A detector gives the log-odds of its fault against a good reply. So each can be fitted on its own,
 and one that has no labels in a workspace stays as it was shipped.
+
+A third head, `sense`, is never distilled. Good writing surprises the reader even more than a small
+model's nonsense does, so no one detector finds nonsense. One tells it from written replies, another
+from the same small model's sensible ones, and it takes both.
 """
 
 import json
@@ -21,6 +25,7 @@ GOOD = "good"
 FAULTS = {
     "responsiveness": ("terse", "rude", "assistant", "off_topic", "padded", "garbled"),
     "voice": ("flat", "assistant", "other_character"),
+    "sense": ("unlike_written", "unlike_sensible"),
 }
 FILE = "heads.json"
 TENSORS = ("centre", "scale", "weight", "bias")
@@ -41,6 +46,9 @@ class Head:
     def features(self, group: Group) -> Tensor:
         return reader.shared(self.reader, self.embedder).features(group)
 
+    def reads_as(self, other: "Head") -> bool:
+        return (self.reader, self.embedder) == (other.reader, other.embedder)
+
     def standard(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.scale
 
@@ -60,6 +68,10 @@ class Head:
     def fault(self, features: Tensor) -> list[str | None]:
         found = self.probabilities(features)
         return [self.faults[int(p[1:].argmax())] if p[0] < 0.5 else None for p in found]
+
+    def nonsense(self, features: Tensor) -> list[float]:
+        """For the head `sense`: the chance that a reply makes none."""
+        return [float(each) for each in self.logits(features).amin(-1).sigmoid()]
 
     def with_detectors(self, weight: Tensor, bias: Tensor) -> "Head":
         return replace(self, weight=weight, bias=bias)

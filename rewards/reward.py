@@ -154,11 +154,24 @@ class Reward:
 
 def students(responsiveness: str | Path | None, voice: str | Path | None) -> Judge:
     answers, sounds = heads.load("responsiveness", responsiveness), heads.load("voice", voice)
-    is_shared = (answers.reader, answers.embedder) == (sounds.reader, sounds.embedder)
+    sense = heads.load("sense")
 
     def manners(group: Group) -> list[Manner]:
         read = answers.features(group)
-        voices = sounds.value(read if is_shared else sounds.features(group))
-        return list(map(Manner, answers.value(read), voices, answers.fault(read)))
+        voices = sounds.value(read if sounds.reads_as(answers) else sounds.features(group))
+        found = list(map(Manner, answers.value(read), voices, answers.fault(read)))
+        if not sense.reads_as(answers):
+            return found
+        return list(map(_less_nonsense, found, sense.nonsense(read)))
 
     return lambda groups: [manners(group) if group.replies else [] for group in groups]
+
+
+def _less_nonsense(manner: Manner, chance: float) -> Manner:
+    """Nonsense answers nothing. Its odd words pass for a voice, so likely nonsense gets none."""
+    likely = max(2 * chance - 1, 0.0)
+    return Manner(
+        responsiveness=(1 - chance) * manner.responsiveness - chance,
+        voice=(1 - likely) * manner.voice - likely,
+        fault="nonsense" if likely else manner.fault,
+    )

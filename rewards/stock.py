@@ -1,7 +1,7 @@
 """The models that score before any has been distilled, and their calibrations.
 
 `python benchmarks/calibrate.py` fits the calibrations to the labels of `make rewards`, and
-`python benchmarks/stock_heads.py` fits the students of manner to model-written replies.
+`python -m benchmarks.stock_heads` fits the students of manner to model-written replies.
 """
 
 from pathlib import Path

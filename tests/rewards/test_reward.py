@@ -47,6 +47,27 @@ def test_comfort_beats_a_fact_an_insult_a_shrug_a_chatbot_and_a_loop(reward):
     assert warm.fault is None and fact.fault and others[1].fault == "terse"
 
 
+def test_odd_words_that_echo_the_message_lose_to_a_plain_answer(reward):
+    plain = "It does look like rain. Come and sit under the arch with me."
+    babble = [
+        "Cloudy, how lively I am! Shall I perch on those trays? My eyes need a ray to sleep.",
+        "Cloud comes, people. They are tall trees, and their shadow painted blue. What brings you?",
+        "A cloudy day, and I do not take moss from trees. May I water here for you?",
+    ]
+    sensible, *others = reward.rate("Hobb", PROFILE, "Looks like a cloudy day.", [plain, *babble])
+    assert all(sensible.reward > rating.reward for rating in others)
+    assert sensible.fault != "nonsense" and "nonsense" in {rating.fault for rating in others}
+
+
+def test_a_contradiction_is_found_in_a_long_reply(scorer):
+    rate = Reward(scorer, judge=neutral).rate
+    around = "*He brushes the grit from his knees and looks up at the wrens for a long while.* {} "
+    around += "Mind the puddle by the post, small one, and tell me how the road was from Mell."
+    claims = ["The bridge is closed tonight.", "The bridge is open tonight."]
+    kept, broken = rate("Hobb", PROFILE, "Hello again.", [*map(around.format, claims)], HISTORY)
+    assert kept.parts["continuity"] > broken.parts["continuity"] + 0.4
+
+
 def test_taking_back_what_was_said_costs_continuity(scorer):
     replies = ["No, the bridge is closed tonight.", "Yes, the bridge is open tonight."]
     rate = Reward(scorer, judge=neutral).rate
