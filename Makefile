@@ -22,7 +22,7 @@ rewards: setup
 		--characters pipelines/examples --characters benchmarks/data/cast.csv \
 		--set 'labels.train=["benchmarks/data/labels.csv"]'
 
-study: rewards
+study: setup
 	$(BIN)/python -m benchmarks.study $(STUDY)
 
 test: setup

@@ -1,60 +1,79 @@
-"""`python -m benchmarks.study [ARM...]`, after `make rewards`. Stopped, it goes on where it was."""
+"""`python -m benchmarks.study [ARM...]`. Stopped, it goes on where it was."""
 
 import argparse
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.study import arms, cast, metrics
-from pipelines.core import progress
+from benchmarks.study import arms, cast, exam, tables
 from pipelines.core.noise import silence_libraries
+from pipelines.core.records import digest
 from pipelines.core.settings_file import Call, load
-from pipelines.core.workspace import Workspace
+from pipelines.core.workspace import write_text
+from pipelines.evaluate import players
 from pipelines.evaluate.judge import Judge
-from pipelines.graph import STUDENTS
+from pipelines.graph import with_upstream
 from pipelines.run.runner import Runner
-from pipelines.run.standalone import step_of
-from pipelines.teacher.client import Teacher
-
-# What each arm adds to.
-BEFORE = {"kskt_sft": "plain_sft", "dpo": "kskt_sft", "grpo": "dpo", "rapo": "grpo"}
-BEFORE |= dict.fromkeys(arms.ABLATIONS, "kskt_sft")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("arms", nargs="*", help=", ".join(arms.ARMS | arms.ABLATIONS))
-parser.add_argument("--on", choices=["validation", "test"], default="test")
-parser.add_argument("--others", type=Path, help="CharacterBench rows; see docs/rewards.md")
-parser.add_argument("--profile", choices=["study", "large"])
-parser.add_argument("--rewards", type=Path, default=Path("workspace"))
-parser.add_argument("--workspace", type=Path)
+parser.add_argument("arms", nargs="*", help=", ".join(arms.ARMS))
+parser.add_argument("--on", choices=["validation", "test"], default="validation")
+parser.add_argument("--samples", type=Path, help="for the arms with logs; see docs/rewards.md")
+parser.add_argument("--folder", type=Path, default=Path("workspace/study"))
 parser.add_argument("--set", action="append", default=[])
 call = parser.parse_args()
+folder = call.folder.resolve()
 
 
-def settings(changes):
-    workspace = call.workspace and call.workspace.resolve()
-    chosen = {"profile": call.profile, "workspace": workspace, "assignments": call.set + changes}
-    return load(Call(folder=Path(__file__).parent, **chosen))
+def settings(changes=(), *, logs=False):
+    found = load(
+        Call(
+            folder=Path(__file__).parent,
+            workspace=folder / ("logs" if logs else "profiles"),
+            assignments=[*call.set, *changes],
+        )
+    )
+    return found.reading(*cast.log_files(call.samples, folder / "sources")) if logs else found
+
+
+def model_of(arm):
+    if not arm.last:
+        return trainer.settings.model.backbone
+    runner = Runner(settings(logs=arm.logs), teacher=trainer.teacher)
+    with closing(runner.ray):
+        return arms.trained(runner, arm, settings(arm.training, logs=arm.logs))
+
+
+def answers(name, arm):
+    """An exam is sat once for each model and each way of examining it."""
+    model, own = model_of(arm), settings(arm.talking)
+    asking = {"evaluation": own.evaluation, "sampling": own.sampling}
+    asking["evaluation"] = own.evaluation.model_copy(update={"suites": ["dilemmas"]})
+    key = [
+        Path(model).parts[-2:],
+        own.persona.model_dump(),
+        *(s.model_dump() for s in asking.values()),
+    ]
+    key += [step.inputs[table].version for table in ("queries", "dilemmas")]
+    file = folder / "answers" / f"{call.on}-{name}-{digest(key)}.json"
+    if not file.exists():
+        sitting = replace(step, settings=step.settings.model_copy(update=asking))
+        everyone = {player.name: player for player in players.compared(sitting, model, model)}
+        player = everyone.get(name, everyone["candidate"])
+        found = exam.sit(sitting, judge, player, dilemmas=arm.dilemmas)
+        write_text(file, exam.ANSWERS.dump_json(found, indent=1).decode())
+    return exam.ANSWERS.validate_json(file.read_bytes())
 
 
 silence_libraries()
-base, rewards, found = settings([]), Workspace(call.rewards), {}
-runner = Runner(base, teacher=Teacher(base, rewards.teacher_cache, progress.track))
-with runner.workspace.lock(), closing(runner.ray):
-    arms.prepare(runner, rewards)
-    everyone, judge = runner.settings.sources.paths, Judge(base, runner.teacher)
-    exams = cast.exams(call.on, base, call.others)
-    inputs = {stage.name: runner.workspace.current(stage.name) for stage in STUDENTS}
-    for name in call.arms or arms.ARMS | (arms.ABLATIONS if call.profile == "large" else {}):
+able = [name for name, arm in arms.ARMS.items() if call.samples or not arm.logs]
+if unknown := set(call.arms) - set(able):
+    parser.error(f"No arm {sorted(unknown)}. Those with logs need --samples.")
+trainer, found = Runner(settings()), {}
+with trainer.workspace.lock():
+    arms.build(trainer, with_upstream(["training_mix"]))
+    step, judge = cast.examined(trainer, call.on), Judge(trainer.settings, trainer.teacher)
+    for name in call.arms or able:
         print(f"Arm: {name}", flush=True)
-        last, changes = (arms.ARMS | arms.ABLATIONS)[name]
-        runner.settings = settings(changes).reading(*everyone)
-        model = arms.trained(runner, last)
-        runner.teacher.unload()
-        found[name] = metrics.of_model(step_of(runner, inputs), judge, *model, exams)
-
-for pairs in ([(name, "backbone") for name in found if name != "backbone"], BEFORE.items()):
-    if known := [pair for pair in pairs if set(pair) <= found.keys()]:
-        print(f"\n{metrics.table(found, known)}")
-for kind in ("faithfulness", "honours", "helps"):
-    judge.usable(kind)
-    print(f"{judge.name} on known cases of '{kind}': {judge.checks[kind]}")
+        found[name] = answers(name, arms.ARMS[name])
+print(f"\n{tables.means(found)}\n\n{tables.differences(found)}")

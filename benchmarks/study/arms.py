@@ -1,71 +1,68 @@
 """Each arm's model, built by the product's own assets. What is finished is not built again."""
 
-from benchmarks.study import cast
-from pipelines.cluster.launch import linked
-from pipelines.core.errors import RunError
-from pipelines.graph import STAGES
+from typing import NamedTuple
 
-# Its last asset, and its settings. The headline's models come first.
+from pipelines.graph import STAGES, with_upstream
+
+SEEDS = (0, 1, 2)
+THINKING = ("sampling.think=true", "sampling.max_new_tokens=160")
+PLAIN = "model.kskt=false"
+
+
+class Arm(NamedTuple):
+    """`training` changes the settings of its `last` asset, and `talking` those of its exam.
+
+    An arm without an asset is the backbone, or the control of its name.
+    """
+
+    last: str | None = None
+    training: tuple[str, ...] = ()
+    talking: tuple[str, ...] = ()
+    logs: bool = False
+    dilemmas: bool = True
+
+
+def _seeds(name, last, *training):
+    """Only the first seed is asked the dilemmas, which take a third of an exam's time."""
+    return {
+        f"{name}.{seed}": Arm(last, (*training, f"training.seed={seed}"), dilemmas=not seed)
+        for seed in SEEDS
+    }
+
+
 ARMS = {
-    "backbone": (None, []),
-    "kskt_sft": ("kskt_sft", []),
-    "dpo": ("kskt_dpo", []),
-    "rapo": ("kskt_rapo", []),
-    "grpo": ("kskt_rapo", ["rapo.k=0"]),
-    "plain_sft": ("kskt_sft", ["model.kskt=false"]),
+    "backbone": Arm(),
+    "few_shot": Arm(dilemmas=False),
+    "first_sentence": Arm(dilemmas=False),
+    **_seeds("plain_sft", "kskt_sft", PLAIN),
+    "without_traces": Arm("kskt_sft", (PLAIN, "mix.trace=0"), dilemmas=False),
+    "without_dilemmas": Arm("kskt_sft", (PLAIN, "mix.dilemma=0")),
+    "kskt_sft": Arm("kskt_sft"),
+    "dpo": Arm("kskt_dpo", dilemmas=False),
+    **_seeds("grpo", "kskt_rapo", "rapo.k=0"),
+    **_seeds("rapo", "kskt_rapo"),
+    "thinking": Arm("kskt_rapo", talking=THINKING),
+    "logs_sft": Arm("kskt_sft", logs=True, dilemmas=False),
+    "logs_rapo": Arm("kskt_rapo", logs=True, dilemmas=False),
 }
-ABLATIONS = {
-    "without_traces": ("kskt_sft", ["mix.trace=0"]),
-    "without_dilemmas": ("kskt_sft", ["mix.dilemma=0"]),
-} | {
-    f"without_{part}": ("kskt_sft", [f'model.without=["{part}"]'])
-    for part in ("mupe", "dsaa", "brm", "samoe")
-}
-OPENINGS = 4  # Of a long profile's dialogues, as queries for DPO and RL.
-READ = ["characters", "dialogues"]
-TRAINING = ["kskt_sft", "preference_pairs", "kskt_dpo", "kskt_rapo"]
 
 
-def _build(runner, names):
-    for name in names:
-        manifest, built = runner.materialize(STAGES[name])
-        if built:
-            print(f"{name}: {manifest.seconds:.0f} s", flush=True)
+def build(runner, stages):
+    for stage in stages:
+        manifest, is_new = runner.materialize(stage)
+        if is_new:
+            print(f"{stage.name}: {manifest.seconds:.0f} s", flush=True)
     return manifest
 
 
-def prepare(runner, rewards):
-    """The training mix, the students of manner, and the discriminators of the workspace `rewards`.
-
-    The teacher's time goes to part of the cast, so its tables are built before the rest is read.
-    """
-    for name in ("relevance_model", "nli_model"):
-        if not (model := rewards.current(name)):
-            raise RunError(f"{rewards.root} has no {name}. Run `make rewards` first.")
-        if not runner.workspace.find(name, model.fingerprint):
-            linked(rewards.folder(model), runner.workspace.folder(model))
-        runner.workspace.use(model)
-    settings = runner.settings
-    few, more, sampled, everyone = cast.sources(runner.workspace.root / "sources")
-    openings = settings.queries.model_copy(update={"from_dialogues": OPENINGS})
-    for chosen, paths, names in (
-        (settings, more, ["splits", "statements", "queries", "psy_cot_traces", "conflicts"]),
-        (
-            settings,
-            more if settings.profile == "large" else few,
-            ["dilemmas", "dilemma_answers", "scenes", "conversations"],
-        ),
-        (settings.model_copy(update={"queries": openings}), sampled, ["queries"]),
-        (settings, everyone, ["splits"]),
-    ):
-        runner.settings = chosen.reading(*paths)
-        _build(runner, READ + names)
-    _build(runner, ["training_mix", "reply_labels", "responsiveness_model", "voice_model"])
-
-
-def trained(runner, last):
-    """The model's name or folder, and its version."""
-    if not last:
-        return (runner.settings.model.backbone,) * 2
-    model = _build(runner, TRAINING[: TRAINING.index(last) + 1])
-    return str(runner.workspace.path(model)), model.version
+def trained(runner, arm, changed):
+    """The model's folder. Every RL arm starts from the same DPO model, whatever its own seed."""
+    shared, last = runner.settings, STAGES[arm.last]
+    if last.name != "kskt_sft":
+        build(runner, with_upstream(last.upstream))
+    try:
+        runner.settings = changed
+        model = build(runner, with_upstream([last.name]) if last.name == "kskt_sft" else [last])
+    finally:
+        runner.settings = shared
+    return str(runner.workspace.path(model))

@@ -57,15 +57,20 @@ def held(
     if not talks:
         return Held(not_english=len(everyone))
 
-    _add_recall(talks)
-    _add_judged(talks, judge)
-    _add_drift(step, talks, judge)
-    _add_voice(step, talks, judge)
+    measure(step, talks, judge)
     if judge.outside:
         _add_win_rate(step, [(own["candidate"], own["baseline"]) for own in by_script], judge)
     formulas = {p.name: formula.measure([t for t in talks if t.player is p]) for p in players}
     exchanges = [e for pair in zip(planned, by_script, strict=True) for e in _exchanges(*pair)]
     return Held(exchanges, formulas, len(everyone) - len(able))
+
+
+def measure(step: Step, talks: Sequence[Talk], judge: Judge) -> None:
+    """Gives each reply the metrics that need no other talk to compare it with."""
+    _add_recall(talks)
+    _add_judged(talks, judge)
+    _add_drift(step, talks, judge)
+    _add_voice(step, talks, judge)
 
 
 def _exchanges(script: Script, talks: Mapping[str, Talk]) -> list[Exchange]:

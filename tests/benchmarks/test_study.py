@@ -1,82 +1,70 @@
-import json
-import tomllib
+import csv
 from pathlib import Path
 
-from benchmarks.study import arms, cast
-from benchmarks.study.sheets import is_right, sheets
-from pipelines.core.settings import Settings
+import pytest
+
+from benchmarks.study import arms, cast, tables
+from benchmarks.study.exam import Answer
 from pipelines.core.settings_file import Call, load
-from pipelines.sources.read import read
-from rewards.text import copied
+from pipelines.curate import shipped_cast
+from pipelines.evaluate.results import Reply
+
+STUDY = Path(__file__).parents[2] / "benchmarks/study"
 
 
-def test_a_sheet_is_marked_right_only_for_its_own_answer_alone():
-    for asked in (asked for sheet in sheets(30, held_out=True) for asked in sheet.asked):
-        wrong = " ".join(asked.wrong)
-        assert is_right(asked.reply, asked.answer, wrong)
-        assert not is_right(asked.reply.replace(asked.answer, asked.wrong[0]), asked.answer, wrong)
-        assert not is_right(f"{asked.reply} Or {asked.wrong[0]}.", asked.answer, wrong)
+def test_no_character_is_in_two_splits():
+    names = [shipped.character.name for shipped in shipped_cast.everyone()]
+    for split in ("train", "validation", "test"):
+        with (cast.DATA / f"{split}.csv").open(encoding="utf-8") as file:
+            names += [row["name"] for row in csv.DictReader(file)]
+    assert len(set(names)) == len(names) == 16 + 32 + 16 + 24
 
 
-def test_held_out_sheets_share_no_question_or_answer_with_the_trained():
-    trained, unseen = (
-        {part for sheet in sheets(None, held_out=side) for a in sheet.asked for part in a[::2]}
-        for side in (False, True)
-    )
-    assert trained and unseen and not trained & unseen
+def test_every_trained_arm_differs_from_the_others():
+    def recipe(arm):
+        found = load(Call(folder=STUDY, assignments=[*arm.training, *arm.talking]))
+        return arm.last, arm.logs, found.model_dump_json()
+
+    trained = [arm for arm in arms.ARMS.values() if arm.last]
+    assert len(set(map(recipe, trained))) == len(trained)
 
 
-def test_sixty_test_characters_are_in_no_other_split(tmp_path):
-    settings = Settings(root=tmp_path)
-    found = read(settings.reading(*cast.sources(tmp_path)[-1]))
-    validation, test = (
-        {q.name for kind in ("prose", "sheets") for q in cast.exams(split, settings, None)[kind]}
-        for split in ("validation", "test")
-    )
-    assert len(test) >= 60 and not found.rejected
-    assert not test & validation and not (test | validation) & {c.name for c in found.characters}
+def test_every_comparison_is_between_arms():
+    known = {part for name in arms.ARMS for part in (name, name.partition(".")[0])}
+    assert {name for pair in tables.COMPARISONS for name in pair} - known == {tables.BEST}
 
 
-def test_the_cpu_profile_trains_as_the_study_does():
-    shipped, study = (
-        tomllib.loads((Path(__file__).parents[2] / folder / "dagster.toml").read_text())
-        for folder in ("pipelines", "benchmarks/study")
-    )
-    assert shipped["profiles"]["cpu"].items() <= study.items()
+def test_logs_leave_out_whoever_the_reward_is_checked_on_under_either_name():
+    def row(subset, chinese, english):
+        history = [{"speaker": "user", "text": "Hi."}, {"speaker": "character", "text": "Hm."}]
+        english = {"name": english, "profile": "She rows.", "history": history}
+        return {"subset": subset, "zh": {"name": chinese}, "en": english}
+
+    rows = [row("engagement", "安", "Ann"), row("other", "安", "Anne"), row("other", "岸", "Ann")]
+    profiles, dialogues = cast.with_logs([*rows, row("other", "波", "Bo")])
+    assert profiles == [{"name": "Bo", "profile": "She rows."}]
+    assert [message["role"] for message in dialogues[0]["messages"]] == ["user", "assistant"]
 
 
-def test_every_arm_differs_from_the_others_in_its_model_or_settings():
-    def recipe(last, changes):
-        call = Call(
-            folder=Path(__file__).parents[2] / "benchmarks/study",
-            profile="large",
-            workspace=None,
-            assignments=changes,
-        )
-        return last, load(call).model_dump_json()
-
-    every = (arms.ARMS | arms.ABLATIONS).values()
-    assert len({recipe(*arm) for arm in every}) == len(every)
+def answers(metric, *values):
+    replies = (Reply(text="", trace="", metrics={} if v is None else {metric: v}) for v in values)
+    return [Answer(name=str(n), suite="", query="", reply=r) for n, r in enumerate(replies)]
 
 
-def test_no_written_reply_teaches_reciting():
-    for kind in ("", "long_"):
-        profiles = {
-            r["name"]: r["profile"] for r in cast.table(cast.DATA / f"{kind}characters.csv")
-        }
-        rows = [row for row in cast.table(cast.DATA / f"{kind}dialogues.csv") if row["name"]]
-        assert rows and not [row for row in rows if copied(row["reply"], profiles[row["name"]])]
+def test_seeds_are_averaged_and_set_against_the_best_untrained_arm_on_shared_prompts():
+    found = {
+        "backbone": answers("recall", 0, 0, 0),
+        "few_shot": answers("recall", 0.5, 0.5, None),
+        "rapo.0": answers("recall", 1, 1, 0),
+        "rapo.1": answers("recall", 1, 0, 0),
+    }
+    gain = tables.difference(found, "rapo", tables.BEST, "recall")
+    assert (gain.difference, gain.prompts) == (0.25, 2)
+    assert tables.mean(found, "rapo.0", "recall") == pytest.approx(2 / 3)
+    assert "rapo less best untrained" in tables.differences(found)
+    assert "dpo" not in tables.differences(found)
 
 
-def test_others_are_split_by_character(tmp_path):
-    rows = [
-        {"character_name": f"Ann {n % 120}", "character_profile": "She rows.", "query": f"{n}?"}
-        for n in range(240)
-    ]
-    file = tmp_path / "scores.jsonl"
-    file.write_text("\n".join(json.dumps({"subset": "attribute", "en": row}) for row in rows))
-    validation, test = (
-        [q.name for q in cast.exams(split, Settings(root=tmp_path), file)["others"]]
-        for split in ("validation", "test")
-    )
-    assert (len(validation), len(test)) == (100, 140) and not set(validation) & set(test)
+def test_the_best_untrained_arm_has_the_fewest_formulas():
+    found = {"backbone": answers("formula", 1), "first_sentence": answers("formula", 0)}
+    assert tables.best_untrained(found, "formula") == "first_sentence"
