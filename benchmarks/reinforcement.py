@@ -23,7 +23,7 @@ from pipelines.evaluate.players import Player
 from pipelines.evaluate.scripts import scripts
 from pipelines.evaluate.statistics import compare
 from pipelines.evaluate.talks import Talk, play
-from pipelines.graph import SCORING, STAGES
+from pipelines.graph import SCORING, with_upstream
 from pipelines.run.runner import Runner
 from pipelines.run.standalone import step_of
 from pipelines.train import preferences
@@ -118,8 +118,8 @@ def validation_moments(step, model):
 
 def rise(runner, call):
     names = MODELS[: MODELS.index(call.last) + 1]
-    for name in ["kskt_sft", "preference_pairs", *names[1:]]:
-        runner.materialize(STAGES[name])
+    for stage in with_upstream([call.last]):
+        runner.materialize(stage)
     step, models = sampling_step(runner, SAMPLES), list(map(runner.workspace.current, names))
     asked = list(validation_moments(step, models[0]))
     found = {model.asset: rated(step, model, asked) for model in models}
