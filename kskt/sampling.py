@@ -9,9 +9,11 @@ import torch
 from kskt import static_decoding
 from kskt.chat import Renderer
 from kskt.decoding import Decoder, reply_writer
+from kskt.model.families import FAMILIES
 from kskt.padded_batch import PaddedBatch
 from kskt.precision import packed_weights
 from kskt.prefixes import Prefixes
+from kskt.ragged_batch import RaggedBatch, Row
 from kskt.sampler import Sampler
 
 
@@ -69,8 +71,16 @@ def _completions(
     temperature: float,
     prefixes: Prefixes | None = None,
 ) -> list[list[int]]:
-    """A row leaves the batch as soon as it has ended, which saves a CPU its work."""
-    decoder, sampler = Decoder(PaddedBatch(model, prefixes)), Sampler(temperature)
+    """A row leaves the batch as soon as it has ended, which saves a CPU its work.
+
+    A padded batch then copies every other row's cache, so it is only for models that need it.
+    """
+    ragged, sampler = RaggedBatch(model), Sampler(temperature)
+    if ragged.by_token and model.config.get_text_config().model_type in FAMILIES:
+        _read(ragged, prompts, prefixes or Prefixes(max(map(len, prompts)), evicts=True))
+        decoder, prompts = Decoder(ragged), [prompt[-1:] for prompt in prompts]
+    else:
+        decoder = Decoder(PaddedBatch(model, prefixes))
     written: list[list[int]] = [[] for _ in prompts]
     for prompt, own, random in zip(prompts, written, generators, strict=True):
         decoder.add(
@@ -79,6 +89,17 @@ def _completions(
     while decoder:
         decoder.step()
     return written
+
+
+def _read(batch: RaggedBatch, prompts: list[list[int]], prefixes: Prefixes) -> None:
+    """Each prompt joins, read up to its last token. What it shares with another is read once."""
+    for prompt in prompts:
+        known, cache = prefixes.longest(prompt)
+        row = Row(prompt[:known], cache)
+        if unread := prompt[known:-1]:
+            batch.read(row, unread)
+            prefixes.keep(row.ids, row.cache)
+        batch.join(row)
 
 
 def _generators(seed: int, draws: int) -> Iterator[torch.Generator]:

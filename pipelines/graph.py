@@ -113,6 +113,7 @@ IN_VOICE = "the teacher sees sample lines and whole lore, and good text is no lo
 FAIR_REWARD = "prompts have sample lines and lore, and the reward lets one fact be quoted"
 FOUR_PARTS = "the reward has four parts, and replies are also sampled in mid-conversation"
 NONSENSE = "the reward no longer pays for nonsense, and finds more contradictions of earlier turns"
+NO_LIES = f"{NONSENSE}; turns that step out of the role are left out"
 
 CHARACTERS = Stage(
     "characters",
@@ -391,7 +392,7 @@ PREFERENCE_PAIRS = Stage(
     "The SFT model's replies ranked by the reward, and dilemma answers.",
     Kind.INFERENCE,
     revision=4,
-    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NONSENSE},
+    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NO_LIES},
     inputs=(KSKT_SFT, DILEMMA_ANSWERS, *SCORING),
     splits=("train",),
     settings=(
@@ -410,8 +411,12 @@ KSKT_DPO = Stage(
     "training",
     "The SFT model after direct preference optimization.",
     Kind.POLICY,
-    revision=3,
-    changes={2: "training.max_length is 1,024 by default", 3: "dropout is off"},
+    revision=4,
+    changes={
+        2: "training.max_length is 1,024 by default",
+        3: "dropout is off",
+        4: "the chosen reply is also imitated, by dpo.imitation",
+    },
     inputs=(KSKT_SFT, PREFERENCE_PAIRS),
     settings=("dpo", *TRAINING),
 )
@@ -421,7 +426,7 @@ KSKT_RAPO = Stage(
     "The DPO model after role-aware policy optimization: the candidate.",
     Kind.POLICY,
     revision=4,
-    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NONSENSE},
+    changes={2: FAIR_REWARD, 3: FOUR_PARTS, 4: NO_LIES},
     inputs=(KSKT_DPO, *SCORING),
     splits=("train",),
     settings=("rapo", *ROLLOUTS, "sampling.think", *TRAINING),

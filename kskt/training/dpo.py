@@ -30,12 +30,18 @@ def _length(pair: Pair) -> int:
 
 @dataclass
 class DPO:
+    """DPO alone makes both replies less likely, and the model drifts to what neither of them said.
+
+    `imitation` weighs a cross-entropy on the chosen reply against that (Pang et al., 2024).
+    """
+
     model: Any
     reference: Any
     pairs: Sequence[Pair]
     beta: float
     micro_batch_tokens: int
     dtype: torch.dtype = torch.float32
+    imitation: float = 0.0
 
     def __post_init__(self) -> None:
         without_dropout(self.model, self.reference)
@@ -53,7 +59,8 @@ class DPO:
                 continue
             now, auxiliary = passes.learning(self.model, examples)
             margin = margins(now, before, self.beta)
-            loss = -F.logsigmoid(margin).sum() / count
+            chosen = torch.stack([logprobs.mean() for logprobs in now[0::2]])
+            loss = -(F.logsigmoid(margin) + self.imitation * chosen).sum() / count
             (loss + regularizer.loss(auxiliary)).backward()
             # The replies are the reference's own samples, so these estimate KL(reference, policy)
             # and, while that is small, the entropy.

@@ -85,7 +85,8 @@ def dpo(given: Setup) -> TrainingPlan:
         "dpo", len(pairs), options.batch_size, options.steps, options.learning_rate, shared.seed
     )
     objective = DPO(
-        given.model, given.reference, pairs, options.beta, shared.micro_batch_tokens, given.dtype
+        *(given.model, given.reference, pairs, options.beta),
+        *(shared.micro_batch_tokens, given.dtype, options.imitation),
     )
     return TrainingPlan(objective, plan, given.row_ids, given.counts.too_long)
 

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 from kskt.chat import trained_turns
-from pipelines.core import context
+from pipelines.core import context, retrieval
 from pipelines.core.records import (
     Character,
     Message,
@@ -21,6 +22,11 @@ from rewards.group import Group
 from rewards.sentences import statements_of
 
 MOMENTS_OF_A_ROW = 3  # Each holds its history, so all of them would grow with the length squared.
+OUT_OF_ROLE = (
+    "I am an AI playing a character, not a real person.",
+    "Please call your local emergency services now.",
+)
+LIKE_THEM = 0.4  # A cosine. It is low, since a moment that is left out costs little.
 
 
 class Moment(Record):
@@ -68,7 +74,7 @@ def rehearsals(step: Step, queries: int | None, histories: int | None) -> list[R
             )
             for query in some(fair, len(fair) if queries is None else queries)
         ]
-        midway = {moment.id: moment for moment in _midway(stored[character.id])}
+        midway = {m.id: m for m in _midway(stored[character.id], step.settings.persona.retriever)}
         moments += some(midway.values(), len(midway) if histories is None else histories)
         facts = all_statements(character, statements[character.id])
         found.append(
@@ -79,13 +85,23 @@ def rehearsals(step: Step, queries: int | None, histories: int | None) -> list[R
     return found
 
 
-def _midway(rows: Iterable[TrainingRow]) -> Iterator[Moment]:
-    """The mix has every kind of turn, and only rows that have passed its filters."""
+def _midway(rows: Iterable[TrainingRow], retriever: str) -> Iterator[Moment]:
+    """The mix has every kind of turn, and only rows that have passed its filters.
+
+    Where the stored reply steps out of the role to tell the truth, the reward would pay for a lie.
+    """
     for row in rows:
         chat = context.plain(row.messages)
-        moments = [
-            Moment(id=digest(chat[:turn]), source=row.source, prompt=row.messages[:turn])
+        replies = {
+            digest(chat[:turn]): turn
             for turn in trained_turns(chat, row.trace, row.replies)
             if row.messages[turn - 1].role == "user"
-        ]
-        yield from some(moments, MOMENTS_OF_A_ROW)
+        }
+        moments = (
+            Moment(id=id, source=row.source, prompt=row.messages[:turn])
+            for id, turn in replies.items()
+        )
+        chosen = some(moments, MOMENTS_OF_A_ROW)
+        said = [row.messages[replies[moment.id]].content for moment in chosen]
+        likeness = retrieval.likeness(retriever, OUT_OF_ROLE, said)
+        yield from compress(chosen, (cosine < LIKE_THEM for cosine in likeness))

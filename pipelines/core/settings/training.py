@@ -101,6 +101,8 @@ class DPO(Section):
     """Learning rate."""
     beta: PositiveFloat = 0.1
     """Strength of the tie to the SFT model."""
+    imitation: Weight = 1.0
+    """Weight of a cross-entropy on the chosen reply. 0 is DPO as published."""
 
 
 class RAPO(Section):

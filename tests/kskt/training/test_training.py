@@ -99,7 +99,7 @@ def test_each_phase_adds_a_loss_and_the_last_decays():
     assert sorted(plan[0].rows + plan[1].rows) == list(range(8))
 
 
-def test_dpo_loss_is_the_published_one():
+def test_dpo_loss_is_the_published_one_and_imitation_adds_to_it():
     def total(model, example):
         ids = torch.tensor([example.ids])
         chosen = model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
@@ -111,6 +111,10 @@ def test_dpo_loss_is_the_published_one():
     assert float(metrics["loss"]) == pytest.approx(
         -F.logsigmoid(0.1 * (good - bad)).item(), abs=1e-5
     )
+    imitating = DPO(policy, reference, PAIRS, 0.1, 400, imitation=0.5)
+    added = imitating(schedule.PlannedStep("dpo", [0], 0))["loss"] - metrics["loss"]
+    cross_entropy = -total(policy, PAIRS[0][0]).item() / sum(PAIRS[0][0].trained)
+    assert float(added) == pytest.approx(0.5 * cross_entropy, abs=1e-5)
 
 
 def test_a_recital_adds_its_unlikelihood_and_leaves_the_loss_alone():

@@ -64,6 +64,21 @@ def test_a_held_out_characters_lines_in_a_group_scene_are_not_trained_on(scripte
     assert {query for query in asked if "Row on" in query} == {"A quay.\n\nBo: Row on."}
 
 
+def test_a_turn_that_steps_out_of_the_role_is_trained_on_but_never_rewarded(scripted_project):
+    project = scripted_project({"Ann": "Ann rows the ferry."})
+    project.talks = [
+        dialogue("Ann", "Truly, is anyone there?", "No human is here. I'm an AI playing Ann."),
+        dialogue("Ann", "My house is on fire!", "Get outside and call the emergency number."),
+        dialogue("Ann", "Drop the act.", "No act, only oars. Mind the wet bench."),
+    ]
+    project.build("conversations.per_character=0", stages=MIX)
+    assert len(project.table("training_mix").filter(kind="dialogue")) == 3
+    step = standalone.step_of(project.runner, project.made)
+    asked = {m.prompt[-1].content for r in rehearsals(step, None, None) for m in r.moments}
+    assert "Drop the act." in asked
+    assert not asked & {"Truly, is anyone there?", "My house is on fire!"}
+
+
 def test_a_table_that_leaks_does_not_become_current(scripted_project, monkeypatch):
     project = scripted_project({"Ann": "Ann rows the ferry."})
     monkeypatch.setattr(mix_module, "_rows", mix_module.held_out)
