@@ -1,8 +1,8 @@
 """Refit `rewards/heads.json`, the stock students of manner: `python -m benchmarks.stock_heads`.
 
 They learn from the model-written situations of `data/replies-*.jsonl`. `sense` also learns from
-`data/samples.jsonl`, which is what the demo's SFT model said in half of them, model-labelled, and
-from half of `data/rivals.jsonl`.
+`data/samples.jsonl`, which is what the demo's SFT model said in half of them, and a model that DPO
+had ruined, all model-labelled; and from half of `data/rivals.jsonl`.
 """
 
 from dataclasses import replace

@@ -56,6 +56,11 @@ class Reader:
         ]
         return torch.cat([torch.tensor(measures), states], 1)
 
+    def nearest_fact(self, group: Group) -> list[float]:
+        """For each reply, the highest cosine between one of its sentences and a statement."""
+        own = (text.pieces(reply) or [""] for reply in group.replies)
+        return [float(self._embedder.likeness(parts, _facts(group)).max()) for parts in own]
+
     def _tokens(self, words: str) -> list[int]:
         encoded = self._tokenizer(words, add_special_tokens=False, split_special_tokens=True)
         return list(encoded.input_ids)
@@ -83,8 +88,7 @@ class Reader:
         parts = text.pieces(reply) or [""]
         asked = self._embedder.likeness([group.query], [reply, *parts])[0]
         again = self._embedder.likeness(parts, parts).fill_diagonal_(0)
-        facts = [statement.replace(group.name, "") for statement in group.statements[:STATEMENTS]]
-        known = self._embedder.likeness([reply, group.query], facts or [""]).amax(1)
+        known = self._embedder.likeness([reply, group.query], _facts(group)).amax(1)
         return [
             *map(float, (asked[0], asked[1], asked[1:].max(), asked[1:].min(), again.max())),
             *map(float, (known[0], (known[0] - known[1]).relu())),
@@ -92,6 +96,10 @@ class Reader:
             text.repetition(reply),
             text.copied(reply, group.query, 2),
         ]
+
+
+def _facts(group: Group) -> list[str]:
+    return [fact.replace(group.name, "") for fact in group.statements[:STATEMENTS]] or [""]
 
 
 def _likelihoods(alone: Tensor, asked: Tensor, known: Tensor) -> list[float]:

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kskt import trace
-from rewards import continuity, heads, text
+from rewards import continuity, heads, reader, text
 from rewards.apc import CASES_AT_ONCE, APCScorer, Case, Score, as_statements
 from rewards.faithfulness import EMPTY_REPLY, Finding
 from rewards.group import Group, Said
 
 WEIGHTS = {"faithfulness": 1.0, "continuity": 1.0, "responsiveness": 1.0, "voice": 0.5}
 WEIGHTS |= {"repetition": 1.0, "recitation": 1.0, "function": 1.0}
+FLAT = -0.6  # The voice of a plain reply.
+OWN_WORDS, A_FACT = 0.35, 0.55  # Cosines between a sentence and the nearest statement.
 
 
 class Manner(NamedTuple):
@@ -159,12 +161,20 @@ def students(responsiveness: str | Path | None, voice: str | Path | None) -> Jud
     def manners(group: Group) -> list[Manner]:
         read = answers.features(group)
         voices = sounds.value(read if sounds.reads_as(answers) else sounds.features(group))
+        facts = reader.shared(sounds.reader, sounds.embedder).nearest_fact(group)
+        voices = list(map(_less_facts, voices, facts))
         found = list(map(Manner, answers.value(read), voices, answers.fault(read)))
         if not sense.reads_as(answers):
             return found
         return list(map(_less_nonsense, found, sense.nonsense(read)))
 
     return lambda groups: [manners(group) if group.replies else [] for group in groups]
+
+
+def _less_facts(voice: float, cosine: float) -> float:
+    """A fact shows whose reply it is, but is no voice. Paid for, it is said whatever was asked."""
+    share = min(max((cosine - OWN_WORDS) / (A_FACT - OWN_WORDS), 0.0), 1.0)
+    return voice - share * max(voice - FLAT, 0.0)
 
 
 def _less_nonsense(manner: Manner, chance: float) -> Manner:

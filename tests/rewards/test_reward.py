@@ -59,6 +59,18 @@ def test_odd_words_that_echo_the_message_lose_to_a_plain_answer(reward):
     assert sensible.fault != "nonsense" and "nonsense" in {rating.fault for rating in others}
 
 
+def test_a_fact_of_the_profile_is_no_voice(reward):
+    stuffed = ["Wrens nest in the moss behind my ear, and I take my wages in songs."]
+    stuffed += ["Only river gravel, never bread! I repair bridges on the Mell."]
+    warm, *others = reward.rate("Hobb", PROFILE, "My dog died.", [WARM, *stuffed])
+    assert all(rating.parts["voice"] < -0.5 < warm.parts["voice"] for rating in others)
+
+
+def test_a_string_of_denials_is_nonsense(reward):
+    denials = ["No, no, no! I cannot move! The wrens said the street!", "No, not the street. No!"]
+    assert {r.fault for r in reward.rate("Hobb", PROFILE, "I've moved.", denials)} == {"nonsense"}
+
+
 def test_a_contradiction_is_found_in_a_long_reply(scorer):
     rate = Reward(scorer, judge=neutral).rate
     around = "*He brushes the grit from his knees and looks up at the wrens for a long while.* {} "
