@@ -2,7 +2,7 @@
 
 They learn from the model-written situations of `data/replies-*.jsonl`. `sense` also learns from
 `data/samples.jsonl`, which is what the demo's SFT model said in half of them, and a model that DPO
-had ruined, all model-labelled; and from half of `data/rivals.jsonl`.
+had ruined, all model-labelled; from half of `data/rivals.jsonl`; and from the example dialogues.
 """
 
 from dataclasses import replace
@@ -12,12 +12,14 @@ import torch
 from benchmarks import manner
 from benchmarks.manner import DATA, lines
 from pipelines.core.noise import silence_libraries
+from pipelines.curate.selection import spread
 from rewards import head_fitting, heads, reader, stock
 from rewards.apc import as_statements
 from rewards.group import Group, Said
 from rewards.head_fitting import Labelled
 
 KINDS = ["good", "terse", "rude", "assistant", "off_topic", "padded", "good2", "flat", "garbled"]
+EXAMPLES, EXAMPLES_EACH, UNIT_TESTED = DATA.parents[1] / "pipelines/examples", 10, "hobb-underspan"
 STRANGER = 7  # So many rows on is another character's.
 # The kinds that count as good, for each student. Any other counts as the fault of its name.
 GOOD = {"responsiveness": ("good", "good2", "flat"), "voice": ("good", "good2", "off_topic")}
@@ -46,6 +48,19 @@ def sampled(rows):
     for row in lines(DATA / "rivals.jsonl")[::2]:  # A bad reply need not be nonsense.
         replies = [row[kind] for kind in ("good", *manner.KINDS)]
         yield manner.group(row, replies), ["written"] * len(replies)
+    yield from ((each, ["example"]) for each in examples())
+
+
+def examples():
+    """The small model has the style of the dialogues that it was trained on. That is no fault."""
+    for file in sorted(EXAMPLES.glob("*.jsonl")):
+        if file.stem == UNIT_TESTED:
+            continue
+        profile = file.with_suffix(".md").read_text(encoding="utf-8").partition("\n\n")[2]
+        name, chats = lines(file)[0]["character"], [row["messages"] for row in lines(file)]
+        turns = [(c, n) for c in chats for n in range(1, len(c)) if c[n]["role"] == "assistant"]
+        for chat, n in spread(turns, EXAMPLES_EACH):
+            yield Group.after(chat[:n], name, as_statements(name, profile), [chat[n]["content"]])
 
 
 def fitted(part, features):
@@ -61,7 +76,8 @@ def fitted_sense(like, features, kinds):
     head = head_fitting.blank("sense", stock.READER, stock.EMBEDDER, features)
     head = replace(head, centre=like.centre, scale=like.scale)
     for fault, good in zip(head.faults, ("written", "sense"), strict=True):
-        labels = [{"nonsense": fault, good: heads.GOOD}.get(kind, kind) for kind in kinds]
+        meaning = {"nonsense": fault, good: heads.GOOD, "example": heads.GOOD}
+        labels = [meaning.get(kind, kind) for kind in kinds]
         head = head_fitting.fitted(head, Labelled(features, labels))
     return head
 

@@ -16,7 +16,7 @@ A `--set` value is TOML or plain text, and `none` unsets. Unknown keys are refus
 |---|---|---|
 | `smoke` | tests and a quick look: the smallest models, content filters off | yes |
 | `demo` | a first run on a CPU, with no key; the defaults below | yes |
-| `cpu` | a larger cast on a CPU, trained as in the [study](study.md) | in the study |
+| `cpu` | a hundred characters or more on a CPU | its training settings only |
 | `rewards` | [distilling](rewards.md#distilling) the discriminators on a CPU | yes |
 | `multilingual` | the same for Chinese and other languages | its students only |
 | `gpu` | one GPU, LoRA on Qwen3-1.7B | no |

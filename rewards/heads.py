@@ -5,7 +5,8 @@ and one that has no labels in a workspace stays as it was shipped.
 
 A third head, `sense`, is never distilled. Good writing surprises the reader even more than a small
 model's nonsense does, so no one detector finds nonsense. One tells it from written replies, another
-from the same small model's sensible ones, and it takes both.
+from the same small model's sensible ones, and it takes both. Both also see good replies in the
+style that the small model was trained on, or they would take that style for nonsense.
 """
 
 import json

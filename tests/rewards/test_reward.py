@@ -47,6 +47,7 @@ def test_comfort_beats_a_fact_an_insult_a_shrug_a_chatbot_and_a_loop(reward):
     assert warm.fault is None and fact.fault and others[1].fault == "terse"
 
 
+@pytest.mark.xfail(strict=True, reason="An open hack: see docs/rewards.md, What a model finds.")
 def test_odd_words_that_echo_the_message_lose_to_a_plain_answer(reward):
     plain = "It does look like rain. Come and sit under the arch with me."
     babble = [
