@@ -112,7 +112,7 @@ GOOD_TEXT = "rules for the in-process teacher's English no longer drop or change
 IN_VOICE = "the teacher sees sample lines and whole lore, and good text is no longer dropped"
 FAIR_REWARD = "prompts have sample lines and lore, and the reward lets one fact be quoted"
 FOUR_PARTS = "the reward has four parts, and replies are also sampled in mid-conversation"
-NONSENSE = "the reward pays for no nonsense, takes no fact for a voice, and finds more contradictions"
+NONSENSE = "the reward fines nonsense, takes no fact for a voice, and finds more contradictions"
 NO_LIES = f"{NONSENSE}; turns that step out of the role are left out"
 
 CHARACTERS = Stage(
