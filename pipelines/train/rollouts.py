@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import pairwise
 
 from kskt.chat import trained_turns
 from pipelines.core import context, retrieval
@@ -74,8 +74,9 @@ def rehearsals(step: Step, queries: int | None, histories: int | None) -> list[R
             )
             for query in some(fair, len(fair) if queries is None else queries)
         ]
-        midway = {m.id: m for m in _midway(stored[character.id], step.settings.persona.retriever)}
+        midway = {moment.id: moment for moment in _midway(stored[character.id])}
         moments += some(midway.values(), len(midway) if histories is None else histories)
+        moments = _in_role(moments, stored[character.id], step.settings.persona.retriever)
         facts = all_statements(character, statements[character.id])
         found.append(
             Rehearsal(
@@ -85,23 +86,21 @@ def rehearsals(step: Step, queries: int | None, histories: int | None) -> list[R
     return found
 
 
-def _midway(rows: Iterable[TrainingRow], retriever: str) -> Iterator[Moment]:
-    """The mix has every kind of turn, and only rows that have passed its filters.
+def _in_role(moments: list[Moment], rows: Iterable[TrainingRow], retriever: str) -> list[Moment]:
+    """Where the stored reply steps out of the role to be truthful, the reward would pay a lie."""
+    reply_to = {a.content: b.content for row in rows for a, b in pairwise(row.messages)}
+    replies = [reply_to.get(moment.prompt[-1].content, "") for moment in moments]
+    likeness = retrieval.likeness(retriever, OUT_OF_ROLE, replies) if replies else []
+    return [moment for moment, cosine in zip(moments, likeness, strict=True) if cosine < LIKE_THEM]
 
-    Where the stored reply steps out of the role to tell the truth, the reward would pay for a lie.
-    """
+
+def _midway(rows: Iterable[TrainingRow]) -> Iterator[Moment]:
+    """The mix has every kind of turn, and only rows that have passed its filters."""
     for row in rows:
         chat = context.plain(row.messages)
-        replies = {
-            digest(chat[:turn]): turn
+        moments = [
+            Moment(id=digest(chat[:turn]), source=row.source, prompt=row.messages[:turn])
             for turn in trained_turns(chat, row.trace, row.replies)
             if row.messages[turn - 1].role == "user"
-        }
-        moments = (
-            Moment(id=id, source=row.source, prompt=row.messages[:turn])
-            for id, turn in replies.items()
-        )
-        chosen = some(moments, MOMENTS_OF_A_ROW)
-        said = [row.messages[replies[moment.id]].content for moment in chosen]
-        likeness = retrieval.likeness(retriever, OUT_OF_ROLE, said)
-        yield from compress(chosen, (cosine < LIKE_THEM for cosine in likeness))
+        ]
+        yield from some(moments, MOMENTS_OF_A_ROW)
