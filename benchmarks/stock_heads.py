@@ -12,6 +12,7 @@ import torch
 from benchmarks import manner
 from benchmarks.manner import DATA, lines
 from pipelines.core.noise import silence_libraries
+from pipelines.core.settings_file import EXAMPLES
 from pipelines.curate.selection import spread
 from rewards import head_fitting, heads, reader, stock
 from rewards.apc import as_statements
@@ -19,7 +20,8 @@ from rewards.group import Group, Said
 from rewards.head_fitting import Labelled
 
 KINDS = ["good", "terse", "rude", "assistant", "off_topic", "padded", "good2", "flat", "garbled"]
-EXAMPLES, EXAMPLES_EACH, UNIT_TESTED = DATA.parents[1] / "pipelines/examples", 10, "hobb-underspan"
+EXAMPLES_EACH = 10
+UNIT_TESTED = "hobb-underspan"
 STRANGER = 7  # So many rows on is another character's.
 # The kinds that count as good, for each student. Any other counts as the fault of its name.
 GOOD = {"responsiveness": ("good", "good2", "flat"), "voice": ("good", "good2", "off_topic")}
@@ -57,7 +59,8 @@ def examples():
         if file.stem == UNIT_TESTED:
             continue
         profile = file.with_suffix(".md").read_text(encoding="utf-8").partition("\n\n")[2]
-        name, chats = lines(file)[0]["character"], [row["messages"] for row in lines(file)]
+        rows = lines(file)
+        name, chats = rows[0]["character"], [row["messages"] for row in rows]
         turns = [(c, n) for c in chats for n in range(1, len(c)) if c[n]["role"] == "assistant"]
         for chat, n in spread(turns, EXAMPLES_EACH):
             yield Group.after(chat[:n], name, as_statements(name, profile), [chat[n]["content"]])

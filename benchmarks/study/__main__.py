@@ -47,14 +47,14 @@ def model_of(arm):
 def answers(name, arm):
     """An exam is sat once for each model and each way of examining it."""
     model, own = model_of(arm), settings(arm.talking)
-    asking = {"evaluation": own.evaluation, "sampling": own.sampling}
-    asking["evaluation"] = own.evaluation.model_copy(update={"suites": ["dilemmas"]})
+    evaluation = own.evaluation.model_copy(update={"suites": ["dilemmas"]})
+    asking = {"evaluation": evaluation, "sampling": own.sampling}
     key = [
         Path(model).parts[-2:],
         own.persona.model_dump(),
         *(s.model_dump() for s in asking.values()),
+        *(step.inputs[table].version for table in ("queries", "dilemmas")),
     ]
-    key += [step.inputs[table].version for table in ("queries", "dilemmas")]
     file = folder / "answers" / f"{call.on}-{name}-{digest(key)}.json"
     if not file.exists():
         sitting = replace(step, settings=step.settings.model_copy(update=asking))

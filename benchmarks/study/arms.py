@@ -58,11 +58,14 @@ def build(runner, stages):
 def trained(runner, arm, changed):
     """The model's folder. Every RL arm starts from the same DPO model, whatever its own seed."""
     shared, last = runner.settings, STAGES[arm.last]
-    if last.name != "kskt_sft":
+    if last.name == "kskt_sft":
+        own = with_upstream([last.name])
+    else:
         build(runner, with_upstream(last.upstream))
+        own = [last]
     try:
         runner.settings = changed
-        model = build(runner, with_upstream([last.name]) if last.name == "kskt_sft" else [last])
+        model = build(runner, own)
     finally:
         runner.settings = shared
     return str(runner.workspace.path(model))
