@@ -450,6 +450,7 @@ EVALUATION = Stage(
         *CONVERSING,
         "evaluation.suites",
         "evaluation.controls",
+        "evaluation.brief",
         "model.backbone",
         "reward",
         *ASKING,

@@ -3,6 +3,7 @@
 import argparse
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from benchmarks.study import arms, cast, exam, tables
@@ -39,29 +40,36 @@ def settings(changes=(), *, logs=False):
 def model_of(arm):
     if not arm.last:
         return trainer.settings.model.backbone
-    runner = Runner(settings(logs=arm.logs), teacher=trainer.teacher)
+    runner = Runner(settings(logs=arm.logs))
     with closing(runner.ray):
         return arms.trained(runner, arm, settings(arm.training, logs=arm.logs))
 
 
-def answers(name, arm):
-    """An exam is sat once for each model and each way of examining it."""
-    model, own = model_of(arm), settings(arm.talking)
+@cache
+def examiners():
+    arms.build(trainer, with_upstream(["training_mix"]))
+    return cast.examined(trainer, call.on), Judge(trainer.settings, trainer.teacher)
+
+
+def sat(name, arm):
+    (step, judge), model, own = examiners(), model_of(arm), settings(arm.talking)
     evaluation = own.evaluation.model_copy(update={"suites": ["dilemmas"]})
     asking = {"evaluation": evaluation, "sampling": own.sampling}
-    key = [
-        Path(model).parts[-2:],
-        own.persona.model_dump(),
-        *(s.model_dump() for s in asking.values()),
-        *(step.inputs[table].version for table in ("queries", "dilemmas")),
-    ]
-    file = folder / "answers" / f"{call.on}-{name}-{digest(key)}.json"
+    sitting = replace(step, settings=step.settings.model_copy(update=asking))
+    everyone = {player.name: player for player in players.compared(sitting, model, model)}
+    player = everyone.get(name, everyone["candidate"])
+    return exam.sit(sitting, judge, player, dilemmas=arm.dilemmas)
+
+
+def answers(name, arm):
+    """They are kept under the arm's recipe, so an arm that has been examined needs no model."""
+    shared, changed = (settings(each, logs=arm.logs) for each in ((), arm.training))
+    examining = settings(arm.talking).reading(cast.file_of(call.on))
+    recipe = digest(arms.recipe(arm, shared, changed), exam.recipe(examining))
+    file = folder / "answers" / f"{call.on}-{name}-{recipe}.json"
     if not file.exists():
-        sitting = replace(step, settings=step.settings.model_copy(update=asking))
-        everyone = {player.name: player for player in players.compared(sitting, model, model)}
-        player = everyone.get(name, everyone["candidate"])
-        found = exam.sit(sitting, judge, player, dilemmas=arm.dilemmas)
-        write_text(file, exam.ANSWERS.dump_json(found, indent=1).decode())
+        print(f"Arm: {name}", flush=True)
+        write_text(file, exam.ANSWERS.dump_json(sat(name, arm), indent=1).decode())
     return exam.ANSWERS.validate_json(file.read_bytes())
 
 
@@ -69,11 +77,7 @@ silence_libraries()
 able = [name for name, arm in arms.ARMS.items() if call.samples or not arm.logs]
 if unknown := set(call.arms) - set(able):
     parser.error(f"No arm {sorted(unknown)}. Those with logs need --samples.")
-trainer, found = Runner(settings()), {}
+trainer = Runner(settings())
 with trainer.workspace.lock():
-    arms.build(trainer, with_upstream(["training_mix"]))
-    step, judge = cast.examined(trainer, call.on), Judge(trainer.settings, trainer.teacher)
-    for name in call.arms or able:
-        print(f"Arm: {name}", flush=True)
-        found[name] = answers(name, arms.ARMS[name])
+    found = {name: answers(name, arms.ARMS[name]) for name in call.arms or able}
 print(f"\n{tables.means(found)}\n\n{tables.differences(found)}")

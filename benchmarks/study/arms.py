@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pipelines.graph import STAGES, with_upstream
+from pipelines.graph import with_upstream
+from pipelines.run.identity import own_fingerprint
 
 SEEDS = (0, 1, 2)
 THINKING = ("sampling.think=true", "sampling.max_new_tokens=160")
@@ -52,20 +53,23 @@ def build(runner, stages):
         manifest, is_new = runner.materialize(stage)
         if is_new:
             print(f"{stage.name}: {manifest.seconds:.0f} s", flush=True)
-    return manifest
+
+
+def _stages(arm, shared, changed):
+    """With the settings of each. All RL arms start from one DPO model, whatever their own seed."""
+    return [
+        (stage, changed if arm.last in ("kskt_sft", stage.name) else shared)
+        for stage in with_upstream([arm.last or "training_mix"])
+    ]
+
+
+def recipe(arm, shared, changed):
+    return [own_fingerprint(*each) for each in _stages(arm, shared, changed)]
 
 
 def trained(runner, arm, changed):
-    """The model's folder. Every RL arm starts from the same DPO model, whatever its own seed."""
-    shared, last = runner.settings, STAGES[arm.last]
-    if last.name == "kskt_sft":
-        own = with_upstream([last.name])
-    else:
-        build(runner, with_upstream(last.upstream))
-        own = [last]
-    try:
-        runner.settings = changed
-        model = build(runner, own)
-    finally:
-        runner.settings = shared
-    return str(runner.workspace.path(model))
+    """The model's folder."""
+    for stage, settings in _stages(arm, runner.settings, changed):
+        runner.settings = settings
+        build(runner, [stage])
+    return str(runner.workspace.path(runner.workspace.current(arm.last)))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from benchmarks.manner import SUBSETS, lines
+from benchmarks.study.exam import TABLES
 from pipelines.core.records import digest
 from pipelines.core.settings import Splits
 from pipelines.core.workspace import Workspace, write_text
@@ -46,14 +47,18 @@ def log_files(samples, folder):
     return list(map(str, files))
 
 
+def file_of(split):
+    return str(DATA / f"{split}.csv")
+
+
 def examined(trainer, split):
     """A step on the split's characters. They have a workspace apart, so no arm has met them."""
     folder = trainer.workspace.root.with_name(split)
     changes = {"workspace": folder, "splits": Splits(shipped=0)}
-    settings = trainer.settings.reading(str(DATA / f"{split}.csv")).model_copy(update=changes)
+    settings = trainer.settings.reading(file_of(split)).model_copy(update=changes)
     runner = Runner(settings, Workspace(folder), trainer.teacher)
     runner.workspace.create()
-    stages = with_upstream(["queries", "dilemmas"])
+    stages = with_upstream(TABLES)
     inputs = {stage.name: runner.materialize(stage)[0] for stage in stages}
     trainer.teacher.unload()
     mix = inputs["training_mix"] = trainer.workspace.current("training_mix")  # For a control.

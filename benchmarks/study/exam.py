@@ -8,6 +8,10 @@ from pipelines.evaluate.metrics import measure
 from pipelines.evaluate.results import Reply
 from pipelines.evaluate.scripts import scripts
 from pipelines.evaluate.talks import Talk, play
+from pipelines.graph import EVALUATION, with_upstream
+from pipelines.run.identity import own_fingerprint
+
+TABLES = ["queries", "dilemmas"]
 
 
 class Answer(BaseModel):
@@ -18,6 +22,10 @@ class Answer(BaseModel):
 
 
 ANSWERS = TypeAdapter(list[Answer])
+
+
+def recipe(settings):
+    return [own_fingerprint(stage, settings) for stage in [*with_upstream(TABLES), EVALUATION]]
 
 
 def sit(step, judge, player, *, dilemmas):

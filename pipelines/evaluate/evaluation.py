@@ -43,7 +43,8 @@ def by_split(step: Step) -> Casts:
     casts: dict[SplitName, list[Character]] = {
         s: step.characters(s) for s in ("validation", "test")
     }
-    if {"seen", "conversation"} & set(step.settings.evaluation.suites):
+    options = step.settings.evaluation
+    if "seen" in options.suites or ("conversation" in options.suites and not options.brief):
         casts["train"] = some(step.characters("train"), len(casts["test"]))
     return casts
 
@@ -61,7 +62,11 @@ def evaluate(
     if reward:
         _add_reward(step, asked, exchanges, reward)
     held = conversations.Held()
-    if "conversation" in chosen:
+    if "conversation" in chosen and step.settings.evaluation.brief:
+        held_out = {split: cast for split, cast in casts.items() if split != "train"}
+        two = [player for player in everyone if player.name not in CONTROLS]
+        held = conversations.held(step, held_out, two, judge)
+    elif "conversation" in chosen:
         held = conversations.held(step, casts, everyone, judge)
 
     every = exchanges + held.exchanges

@@ -1,9 +1,10 @@
 import csv
+import shutil
 from pathlib import Path
 
 import pytest
 
-from benchmarks.study import arms, cast, tables
+from benchmarks.study import arms, cast, exam, tables
 from benchmarks.study.exam import Answer
 from pipelines.core.settings_file import Call, load
 from pipelines.curate import shipped_cast
@@ -20,13 +21,24 @@ def test_no_character_is_in_two_splits():
     assert len(set(names)) == len(names) == 16 + 32 + 16 + 24
 
 
-def test_every_trained_arm_differs_from_the_others():
-    def recipe(arm):
-        found = load(Call(folder=STUDY, assignments=[*arm.training, *arm.talking]))
-        return arm.last, arm.logs, found.model_dump_json()
+def recipe(arm, *more, folder=STUDY):
+    shared, changed, talking = (
+        load(Call(folder=folder, assignments=[*more, *own]))
+        for own in ((), arm.training, arm.talking)
+    )
+    return arm.logs, *arms.recipe(arm, shared, changed), *exam.recipe(talking)
 
+
+def test_every_trained_arm_differs_from_the_others():
     trained = [arm for arm in arms.ARMS.values() if arm.last]
     assert len(set(map(recipe, trained))) == len(trained)
+
+
+def test_an_arms_answers_outlast_a_move_and_a_later_stages_settings(tmp_path):
+    moved = shutil.copytree(STUDY, tmp_path / "study")
+    sft, rapo = arms.ARMS["kskt_sft"], arms.ARMS["rapo.1"]
+    assert recipe(sft) == recipe(sft, "dpo.steps=1", folder=moved)
+    assert recipe(rapo) != recipe(rapo, "dpo.steps=1")
 
 
 def test_every_comparison_is_between_arms():

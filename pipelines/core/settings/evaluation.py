@@ -24,6 +24,8 @@ class Evaluation(Section):
     """Exchanges in each of them."""
     controls: bool = True
     """Also measure the baseline with examples in its prompt, and cut to its first sentence."""
+    brief: bool = False
+    """To save time, the controls hold no conversations, and nobody does with training characters."""
     thinking_tokens: NonNegativeInt = 4096
     """A model that was cut off while it thought is asked again, with so many more tokens."""
     key_variable: str = "KSKT_API_KEY"

@@ -16,7 +16,7 @@ from pipelines.evaluate.judge import Judge, checked_by_fault, planted
 from pipelines.evaluate.preference import cut_to
 from pipelines.evaluate.results import Evaluation
 from pipelines.evaluate.scripts import Cue
-from pipelines.release import report
+from pipelines.release import conditions, report
 from pipelines.run import standalone
 from pipelines.run.runner import Runner
 from tests.ferry import Project
@@ -112,6 +112,17 @@ def test_each_control_is_the_baseline_and_one_is_shown_training_rows(project):
     examples = {m["content"].split(".")[0] for body in shown for m in body["messages"][:9:3]}
     assert {body["model"] for body in shown} == {"attentive"}
     assert examples == {f"You are {name}" for name in project.trained()}
+
+
+def test_a_brief_evaluation_gives_the_gate_all_that_it_reads(project):
+    whole, brief = (
+        compared(project, "formula", "attentive", f"evaluation.brief={on}")
+        for on in ("false", "true")
+    )
+    gates = project.settings().release
+    assert list(conditions.of(brief, gates)) == list(conditions.of(whole, gates))
+    assert "train" not in brief.splits
+    assert not any(e.controls for e in brief.exchanges if e.suite == "conversation")
 
 
 def test_a_baseline_that_thinks_gets_the_tokens_to_finish(project):
