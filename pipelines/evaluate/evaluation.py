@@ -107,6 +107,7 @@ def _answered(
 ) -> list[Exchange]:
     """Controls answer only the questions on the facts of held-out characters."""
     cast = {character.id: character for character in step.characters()}
+    controlled = ("validation",) if step.settings.evaluation.brief else ("validation", "test")
 
     def chat(question: EvalPrompt, player: Player) -> list[Message]:
         if player.name not in CONTROLS:
@@ -120,7 +121,7 @@ def _answered(
             for n, q in enumerate(asked)
             for player in everyone
             if q.needs_an_answer == long
-            and (player.name not in CONTROLS or (q.suite == "faithfulness" and q.split != "train"))
+            if player.name not in CONTROLS or (q.suite == "faithfulness" and q.split in controlled)
         ]
         replies = players.answers(step, [(p, chat(asked[n], p)) for n, p in due], long=long)
         for (n, player), reply in zip(due, replies, strict=True):

@@ -25,7 +25,7 @@ class Evaluation(Section):
     controls: bool = True
     """Also measure the baseline with examples in its prompt, and cut to its first sentence."""
     brief: bool = False
-    """Saves time: the controls hold no conversations, and nobody does with training characters."""
+    """Controls answer only what the gate reads, and training characters hold no conversations."""
     thinking_tokens: NonNegativeInt = 4096
     """A model that was cut off while it thought is asked again, with so many more tokens."""
     key_variable: str = "KSKT_API_KEY"

@@ -76,7 +76,7 @@ def project(tmp_path_factory):
 
 def compared(project, candidate, baseline, *more):
     chosen = ["evaluation.embedder=sentence-transformers/all-MiniLM-L6-v2"]
-    chosen += ['evaluation.suites=["conversation"]', *more]
+    chosen += ['evaluation.suites=["conversation"]', "evaluation.brief=false", *more]
     models = (f"{project.url}#{name}" for name in (candidate, baseline))
     project.server.bodies.clear()
     return standalone.compared(project.settings(*chosen), *models, own_cast=False)
@@ -122,7 +122,8 @@ def test_a_brief_evaluation_gives_the_gate_all_that_it_reads(project):
     gates = project.settings().release
     assert list(conditions.of(brief, gates)) == list(conditions.of(whole, gates))
     assert "train" not in brief.splits
-    assert not any(e.controls for e in brief.exchanges if e.suite == "conversation")
+    controlled = {(e.split, e.suite) for e in brief.exchanges if e.controls}
+    assert controlled == {("validation", "faithfulness")}
 
 
 def test_a_baseline_that_thinks_gets_the_tokens_to_finish(project):

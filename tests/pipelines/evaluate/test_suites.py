@@ -26,6 +26,7 @@ NLI = ["evaluation.outside_judge=false", "evaluation.judge=cross-encoder/nli-deb
 NLI += ["evaluation.embedder=sentence-transformers/all-MiniLM-L6-v2"]
 ALL = f"evaluation.suites={json.dumps(get_args(Suite))}"
 QUICK = ["sampling.max_new_tokens=6", "evaluation.prompts=3", "splits.test=0.4"]
+QUICK += ["evaluation.brief=false"]
 MARKUP = '<img src=x onerror="document.title=1">'
 
 
