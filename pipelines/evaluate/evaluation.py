@@ -63,7 +63,7 @@ def evaluate(
         _add_reward(step, asked, exchanges, reward)
     held = conversations.Held()
     if "conversation" in chosen and step.settings.evaluation.brief:
-        held_out = {split: cast for split, cast in casts.items() if split != "train"}
+        held_out: Casts = {split: cast for split, cast in casts.items() if split != "train"}
         two = [player for player in everyone if player.name not in CONTROLS]
         held = conversations.held(step, held_out, two, judge)
     elif "conversation" in chosen:
