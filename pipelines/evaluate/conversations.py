@@ -38,7 +38,10 @@ class Held:
 def held(
     step: Step, casts: Mapping[SplitName, list[Character]], players: Sequence[Player], judge: Judge
 ) -> Held:
-    """Controls talk only with held-out characters."""
+    """Controls talk only with held-out characters, and in a brief evaluation with nobody."""
+    if step.settings.evaluation.brief:
+        casts = {split: cast for split, cast in casts.items() if split != "train"}
+        players = [player for player in players if player.name not in CONTROLS]
     everyone = [(split, character) for split, cast in casts.items() for character in cast]
     able = [(s, c) for s, c in everyone if step.teacher.is_outside or detected(c.about) == "en"]
     planned = [script for s, c in able for script in scripts(c, s, step.settings)]

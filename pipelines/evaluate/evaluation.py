@@ -62,11 +62,7 @@ def evaluate(
     if reward:
         _add_reward(step, asked, exchanges, reward)
     held = conversations.Held()
-    if "conversation" in chosen and step.settings.evaluation.brief:
-        held_out: Casts = {split: cast for split, cast in casts.items() if split != "train"}
-        two = [player for player in everyone if player.name not in CONTROLS]
-        held = conversations.held(step, held_out, two, judge)
-    elif "conversation" in chosen:
+    if "conversation" in chosen:
         held = conversations.held(step, casts, everyone, judge)
 
     every = exchanges + held.exchanges
