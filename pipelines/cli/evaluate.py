@@ -59,6 +59,7 @@ def evaluate(
         raise UsageError(f"Unknown metric '{name}'. {suggestion(name, known)}")
     suites = sorted({known[name] for name in metrics or known} - {"faithfulness"})
     chosen = [*(assignments or []), f"evaluation.suites={json.dumps(suites)}"]
+    chosen.append("evaluation.brief=false")  # That keeps what the gate reads, and here is no gate.
     _, settings = resolve(profile, workspace, chosen, characters)
     names = (
         model_named(Workspace(settings.workspace), m)

@@ -86,12 +86,14 @@ def test_a_model_does_not_differ_from_itself_on_other_characters(project, monkey
     monkeypatch.chdir(project.folder)
     (project.folder / "other.md").write_text("Name: Zed\n\nZed mends nets. Zed has a cat.")
     flags = [f"--set={each}" for each in project.call(*NLI, *QUICK).assignments]
+    flags.append("--set=evaluation.brief=true")
     words = ["eval", "--model=plain", "--against=plain", "--characters=other.md", "--json"]
     done = CliRunner().invoke(
         app, [*words, "--metrics=faithfulness", *flags], catch_exceptions=False
     )
     found = json.loads(done.stdout)
     assert (found["characters"], found["metrics"]["faithfulness"]["high"]) == (1, 0)
+    assert set(found["controls"]) == {"few_shot", "first_sentence"}
 
 
 def metrics_of(project, assignments, suite, rows):
