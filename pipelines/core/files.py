@@ -27,6 +27,12 @@ def move(draft: Path, path: Path) -> None:
     sync(path.parent)
 
 
+def share_weights(folder: Path) -> None:
+    """safetensors writes for the owner alone, so a server under another account could not read."""
+    for weights in folder.rglob("*.safetensors"):
+        weights.chmod(folder.stat().st_mode & 0o666)
+
+
 def remove(folder: Path) -> None:
     """It loses its name first, so that a half-deleted folder is never taken for a damaged one."""
     doomed = folder.with_name(".deleted")

@@ -1,7 +1,6 @@
 """A plain model as a folder for other servers: its weights, a card, and the characters' prompts."""
 
 import json
-import shutil
 import tempfile
 from collections.abc import Sequence
 from itertools import accumulate, takewhile
@@ -14,6 +13,7 @@ from kskt.chat import Renderer
 from kskt.loading import load, save
 from pipelines.core import context, retrieval, user_names
 from pipelines.core.errors import UsageError
+from pipelines.core.files import share_weights
 from pipelines.core.records import Character
 from pipelines.core.settings import Persona, Settings
 from pipelines.release import export_card, gguf_file, templates
@@ -84,8 +84,7 @@ def _moved(draft: Path, folder: Path, marker: Path) -> list[str]:
 def _write_hf(model: Any, renderer: Renderer, folder: Path) -> None:
     vars(model.config).pop("auto_map", None)
     save(model, renderer, folder)
-    for weights in folder.glob("*.safetensors"):  # They are written for their owner alone.
-        shutil.copymode(folder / "config.json", weights)
+    share_weights(folder)
     _for_transformers_4(folder)
 
 

@@ -153,3 +153,9 @@ def test_a_model_without_recorded_sizes_is_checked_by_its_own_header(studio):
     assert files.damaged(model, {}) == model / "model.safetensors"
     with pytest.raises(RunError, match="no folder /nope"):
         releases.model_named(studio.store, "/nope")
+
+
+def test_whoever_may_read_a_release_may_read_its_weights(studio):
+    studio.run()
+    release = studio.store.current_release()
+    assert (release / "model.safetensors").stat().st_mode == (release / "README.md").stat().st_mode
