@@ -27,10 +27,10 @@ def move(draft: Path, path: Path) -> None:
     sync(path.parent)
 
 
-def share_weights(folder: Path) -> None:
+def share_weights(folder: Path, *, like: str) -> None:
     """safetensors writes for the owner alone, so a server under another account could not read."""
     for weights in folder.rglob("*.safetensors"):
-        weights.chmod(folder.stat().st_mode & 0o666)
+        shutil.copymode(folder / like, weights)
 
 
 def remove(folder: Path) -> None:

@@ -276,7 +276,7 @@ class Workspace:
         """It records the files' sizes in the manifest."""
         manifest.files = files.sizes(draft, MANIFEST, METRICS)
         (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-        files.share_weights(draft)
+        files.share_weights(draft, like=MANIFEST)
         files.remove(self.folder(manifest))
         files.move(draft, self.folder(manifest))
 

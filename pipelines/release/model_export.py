@@ -84,7 +84,7 @@ def _moved(draft: Path, folder: Path, marker: Path) -> list[str]:
 def _write_hf(model: Any, renderer: Renderer, folder: Path) -> None:
     vars(model.config).pop("auto_map", None)
     save(model, renderer, folder)
-    share_weights(folder)
+    share_weights(folder, like="config.json")
     _for_transformers_4(folder)
 
 
